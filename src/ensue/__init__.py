@@ -1,0 +1,1 @@
+"""Typed events, background jobs and sagas, in the database you already have."""
