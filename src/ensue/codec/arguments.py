@@ -1,0 +1,161 @@
+"""A function's arguments as a JSON object, keyed by parameter name."""
+
+import functools
+from collections.abc import Callable, Iterable
+from datetime import date
+from decimal import Decimal
+from inspect import Parameter
+from itertools import repeat
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from msgspec.json import Decoder
+from msgspec.structs import asdict, astuple
+
+from ensue.codec import text
+from ensue.codec.fidelity import write_faithfully
+from ensue.codec.text import ALWAYS_SHALLOW, MAX_BYTES
+from ensue.errors import InvalidPayload
+from ensue.signatures import evaluate, remember_scope, signature_of
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_SCALARS = frozenset({str, int, float, bool, type(None), bytes, date, Decimal, UUID})
+_MAX_SHAPES = 256
+_encode = text.ENCODER.encode
+
+
+class Arguments:
+    """Stores calls of one function, which `call(*decode(payload))` then makes.
+
+    `*args` is stored as an array and `**kwargs` as an object, each under its parameter's name.
+    Annotations are evaluated at first use.
+    """
+
+    def __init__(self, fn: Callable[..., Any], name: str) -> None:
+        remember_scope(fn)
+        self._fn = fn
+        self._what = f"the arguments of {name}"
+        self._signature = signature_of(fn)
+        self._parameters = tuple(self._signature.parameters.values())
+        self._ordinary = all(each.kind in _POSITIONAL for each in self._parameters)
+        self.call: Callable[..., Any] = fn if self._ordinary else self._spread
+        # A call's shape is its arguments' types, then its keywords. These have passed the full
+        # check and hold only scalars, so that another such call needs only to come back equal.
+        self._shapes: dict[tuple[Any, ...], Callable[..., msgspec.Struct]] = {}
+        self._echoes: dict[tuple[Any, ...], Callable[[bytes], msgspec.Struct]] = {}
+
+    def encode(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], max_bytes: int = MAX_BYTES
+    ) -> str:
+        """Encode one call. What is not passed is left out, so defaults apply when it runs."""
+        shape: tuple[Any, ...] = (*map(type, args),)
+        if kwargs:
+            shape = (*shape, *map(type, kwargs.values()), *kwargs)
+        if build := self._shapes.get(shape):
+            try:
+                sent = build(*args, **kwargs)
+                data = _encode(sent)
+                if len(data) <= max_bytes and self._echoes[shape](data) == sent:
+                    return data.decode()
+            except (ValueError, ArithmeticError, msgspec.DecodeError):
+                pass  # The full check says what is wrong.
+        return self._encode_fully(args, kwargs, max_bytes, shape)
+
+    def encode_many(
+        self, items: Iterable[tuple[Any, ...] | dict[str, Any]], max_bytes: int = MAX_BYTES
+    ) -> list[str]:
+        """Encode calls, each a tuple of arguments or a dict of keywords."""
+        payloads: list[str] = []
+        encode = self.encode
+        no_keywords: dict[str, Any] = {}
+        for item in items:
+            try:
+                if isinstance(item, tuple):
+                    payloads.append(encode(item, no_keywords, max_bytes))
+                elif isinstance(item, dict):
+                    payloads.append(encode((), item, max_bytes))
+                else:
+                    raise InvalidPayload(
+                        f"Cannot store {self._what}: expected a tuple of arguments or a dict of "
+                        f"keywords, got {type(item).__name__}. Write one argument as (value,)."
+                    )
+            except InvalidPayload as error:
+                raise InvalidPayload(f"Item {len(payloads)}: {error}") from None
+        return payloads
+
+    def decode(self, payload: str | bytes) -> tuple[Any, ...]:
+        """The value of each parameter in order, defaults filled in."""
+        decoder = self._decoder
+        if len(payload) > ALWAYS_SHALLOW:
+            return astuple(text.read(decoder, payload, self._what))
+        try:
+            return astuple(decoder.decode(payload))
+        except Exception as error:  # A class's own validator can raise anything.
+            raise text.unreadable(self._what, text.explain(error)) from None
+
+    def named(self, payload: str | bytes) -> dict[str, Any]:
+        """The value of each parameter by name, defaults filled in."""
+        return asdict(text.read(self._decoder, payload, self._what))
+
+    def _encode_fully(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], max_bytes: int, shape: tuple[Any, ...]
+    ) -> str:
+        decode = self._decoder.decode
+        try:
+            passed = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            expected = ", ".join(self._signature.parameters) or "nothing"
+            raise InvalidPayload(
+                f"Cannot store {self._what}: {error!s:.160}. It takes {expected}."
+            ) from None
+        payload = write_faithfully(passed, lambda data: asdict(decode(data)), max_bytes, self._what)
+        if _SCALARS.issuperset(map(type, passed.values())) and len(self._shapes) < _MAX_SHAPES:
+            struct = msgspec.defstruct("Call", [(name, self._types[name]) for name in passed])
+            self._echoes[shape] = text.decoder_for(struct, self._what).decode
+            self._shapes[shape] = struct
+        return payload
+
+    @functools.cached_property
+    def _types(self) -> dict[str, Any]:
+        types = {}
+        for each in self._parameters:
+            annotation = evaluate(self._fn, each.annotation)
+            if each.kind is Parameter.VAR_POSITIONAL:
+                annotation = tuple.__class_getitem__((annotation, ...))
+            elif each.kind is Parameter.VAR_KEYWORD:
+                annotation = dict.__class_getitem__((str, annotation))
+            text.decoder_for(annotation, f"`{each.name}` in {self._what}")  # To name a bad one.
+            types[each.name] = annotation
+        return types
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder[Any]:
+        fields = [(each.name, self._types[each.name], _default(each)) for each in self._parameters]
+        struct = msgspec.defstruct("Call", fields, kw_only=True, forbid_unknown_fields=True)
+        return text.decoder_for(struct, self._what)
+
+    def _spread(self, *values: Any) -> Any:
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        for parameter, value in zip(self._parameters, values, strict=True):
+            if parameter.kind in _POSITIONAL:
+                args.append(value)
+            elif parameter.kind is Parameter.VAR_POSITIONAL:
+                args.extend(value)
+            elif parameter.kind is Parameter.KEYWORD_ONLY:
+                kwargs[parameter.name] = value
+            else:
+                kwargs = value | kwargs
+        return self._fn(*args, **kwargs)
+
+
+def _default(parameter: Parameter) -> Any:
+    if parameter.kind is Parameter.VAR_POSITIONAL:
+        return ()
+    if parameter.kind is Parameter.VAR_KEYWORD:
+        return msgspec.field(default_factory=dict)
+    if parameter.default is Parameter.empty:
+        return msgspec.NODEFAULT
+    # A factory hands over the function's own object, which msgspec would copy or refuse.
+    return msgspec.field(default_factory=repeat(parameter.default).__next__)

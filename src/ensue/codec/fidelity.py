@@ -1,0 +1,101 @@
+"""The check that a value comes back from JSON as it went in."""
+
+import math
+from collections.abc import Callable
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from ensue.codec.text import explain, step, subject, write
+from ensue.errors import InvalidPayload
+from ensue.messages import fields_of
+
+MATCH_THE_ANNOTATION = "Pass a value of the annotated type, or annotate the type that you pass"
+
+_ATOMS = frozenset({str, int, bool, type(None)})
+
+
+class _Altered(Exception):
+    """Part of a value does not survive. `path` grows as this rises through the containers."""
+
+    def __init__(self, problem: str, cure: str | None = None) -> None:
+        self.problem, self.cure, self.path = problem, cure, ""
+
+
+def write_faithfully(
+    value: Any,
+    decode: Callable[[str], Any],
+    max_bytes: int,
+    what: str,
+    cure: str = MATCH_THE_ANNOTATION,
+) -> str:
+    """Encode `value`, provided that `decode` brings it back with the same types and values."""
+    text = write(value, max_bytes, what)
+    failure = None
+    try:
+        received = decode(text)
+    except Exception as error:  # A class's own validator can raise anything.
+        # Still walk the value: "NaN" is a better diagnosis than "got null".
+        received, failure = value, f"{explain(error)}. {cure}"
+    try:
+        _compare(value, received)
+    except _Altered as altered:
+        failure = f"{subject(altered.path)} {altered.problem}. {altered.cure or cure}"
+    if failure:
+        raise InvalidPayload(f"Cannot store {what}: {failure}.")
+    return text
+
+
+def _compare(sent: Any, received: Any) -> None:
+    cls = type(sent)
+    if cls is float and not math.isfinite(sent):
+        raise _Altered("is NaN or infinite, which JSON cannot hold", "Use None or a Decimal")
+    if cls is not type(received) and (cls, type(received)) != (int, float):
+        raise _Altered(f"is of type {cls.__name__} but would come back as {_name(received)}")
+    if isinstance(sent, dict):
+        _compare_keys(sent, received)
+        _compare_parts(sent, received)
+    elif isinstance(sent, set | frozenset):
+        _compare_keys(sent, received)
+    elif isinstance(sent, list | tuple):
+        _compare_parts(dict(enumerate(sent)), dict(enumerate(received)))
+    elif cls is datetime and sent.utcoffset() is None:
+        raise _Altered("is a naive datetime", "Give it a time zone, as in datetime.now(UTC)")
+    elif cls is datetime or cls is Decimal:
+        # == is false for a repeated hour across time zones, and for Decimal("NaN").
+        _require_equal(str(sent), str(received))
+    elif (fields := fields_of(sent)) is not None:
+        _compare_parts(fields, fields_of(received) or {})
+    else:
+        _require_equal(sent, received)
+
+
+def _compare_parts(sent: dict[Any, Any], received: dict[Any, Any]) -> None:
+    for key, part in sent.items():
+        try:
+            if key not in received:
+                raise _Altered("would be lost")
+            twin = received[key]
+            if type(part) not in _ATOMS or type(part) is not type(twin) or part != twin:
+                _compare(part, twin)
+        except _Altered as altered:
+            altered.path = step(key) + altered.path
+            raise
+
+
+def _compare_keys(sent: Any, received: Any) -> None:
+    twins = {key: key for key in received}
+    for key in sent:
+        if key not in twins:
+            raise _Altered(f"has a key or member of type {_name(key)} that would not come back")
+        if type(key) is not str or type(twins[key]) is not str:
+            _compare(key, twins[key])
+
+
+def _require_equal(sent: Any, received: Any) -> None:
+    if sent != received:
+        raise _Altered("would come back with another value", "Pass it in the form that is stored")
+
+
+def _name(value: Any) -> str:
+    return type(value).__name__
