@@ -42,8 +42,7 @@ class Arguments:
         self.call: Callable[..., Any] = fn if self._ordinary else self._spread
         # A call's shape is its arguments' types, then its keywords. These have passed the full
         # check and hold only scalars, so that another such call needs only to come back equal.
-        self._shapes: dict[tuple[Any, ...], Callable[..., msgspec.Struct]] = {}
-        self._echoes: dict[tuple[Any, ...], Callable[[bytes], msgspec.Struct]] = {}
+        self._shapes: dict[tuple[Any, ...], tuple[type[msgspec.Struct], Decoder[Any]]] = {}
 
     def encode(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], max_bytes: int = MAX_BYTES
@@ -52,13 +51,14 @@ class Arguments:
         shape: tuple[Any, ...] = (*map(type, args),)
         if kwargs:
             shape = (*shape, *map(type, kwargs.values()), *kwargs)
-        if build := self._shapes.get(shape):
+        if known := self._shapes.get(shape):
+            struct, decoder = known
             try:
-                sent = build(*args, **kwargs)
+                sent = struct(*args, **kwargs)
                 data = _encode(sent)
-                if len(data) <= max_bytes and self._echoes[shape](data) == sent:
+                if len(data) <= max_bytes and decoder.decode(data) == sent:
                     return data.decode()
-            except (ValueError, ArithmeticError, msgspec.DecodeError):
+            except (TypeError, ValueError, ArithmeticError, msgspec.DecodeError):
                 pass  # The full check says what is wrong.
         return self._encode_fully(args, kwargs, max_bytes, shape)
 
@@ -101,7 +101,7 @@ class Arguments:
     def _encode_fully(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], max_bytes: int, shape: tuple[Any, ...]
     ) -> str:
-        decode = self._decoder.decode
+        decoder = self._decoder
         try:
             passed = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -109,11 +109,15 @@ class Arguments:
             raise InvalidPayload(
                 f"Cannot store {self._what}: {error!s:.160}. It takes {expected}."
             ) from None
-        payload = write_faithfully(passed, lambda data: asdict(decode(data)), max_bytes, self._what)
+
+        def decode_passed(payload: str) -> dict[str, Any]:
+            call = decoder.decode(payload)
+            return {name: getattr(call, name) for name in passed}
+
+        payload = write_faithfully(passed, decode_passed, max_bytes, self._what)
         if _SCALARS.issuperset(map(type, passed.values())) and len(self._shapes) < _MAX_SHAPES:
             struct = msgspec.defstruct("Call", [(name, self._types[name]) for name in passed])
-            self._echoes[shape] = text.decoder_for(struct, self._what).decode
-            self._shapes[shape] = struct
+            self._shapes[shape] = struct, text.decoder_for(struct, self._what)
         return payload
 
     @functools.cached_property

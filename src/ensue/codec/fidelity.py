@@ -41,6 +41,8 @@ def write_faithfully(
         _compare(value, received)
     except _Altered as altered:
         failure = f"{subject(altered.path)} {altered.problem}. {altered.cure or cure}"
+    except Exception as error:  # So can its __eq__.
+        failure = failure or f"comparing it with its copy raised {explain(error)}. {cure}"
     if failure:
         raise InvalidPayload(f"Cannot store {what}: {failure}.")
     return text
@@ -81,6 +83,7 @@ def _compare_parts(sent: dict[Any, Any], received: dict[Any, Any]) -> None:
         except _Altered as altered:
             altered.path = step(key) + altered.path
             raise
+    _require_equal(len(sent), len(received))
 
 
 def _compare_keys(sent: Any, received: Any) -> None:
