@@ -1,0 +1,18 @@
+"""The systems that are measured, each in its own module so that a process imports only one."""
+
+
+class Contender:
+    """Made in the measured process as `Contender(url, handler)`, before the clock starts.
+
+    It has `install()`, `put_each(payloads)`, `put_batches(lists_of_payloads)`, and `work()`,
+    which calls `handler(payload)` for each job until the process is killed.
+    """
+
+    label: str
+    backlog = 100_000
+    runs_per_item = 1
+    # Queries that all find nothing once the work is done. Looking at the newest job is one index
+    # probe; a scan from the oldest would wade through every deleted row.
+    unfinished: tuple[str, ...] = ()
+    # A query that counts successful handler runs, if the contender keeps any record of them.
+    succeeded: str | None = None

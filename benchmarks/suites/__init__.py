@@ -1,0 +1,1 @@
+"""Every module here is a suite: it lists its `ROWS`, and its name selects it."""

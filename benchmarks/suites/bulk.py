@@ -1,0 +1,16 @@
+"""Enqueue a thousand jobs a call."""
+
+from benchmarks.contenders.ours import SyncTask
+from benchmarks.contenders.pgqueuer import PgQueuer
+from benchmarks.methods import bulk
+from benchmarks.report import AtLeast, Measurement, Row
+
+ROWS = [
+    Row(Measurement(bulk, SyncTask, "sqlite")),
+    Row(
+        Measurement(bulk, SyncTask, "postgresql"),
+        Measurement(bulk, PgQueuer, "postgresql"),
+        AtLeast(2),
+    ),
+    Row(Measurement(bulk, SyncTask, "mysql")),
+]
