@@ -98,6 +98,7 @@ def _working(contender, url, report_latency=False):
 def _drained(contender, url, count):
     """Yield a worker that has just finished `count` items, and its handler runs per second."""
     in_fresh_process(roles.fill, contender, url, count)
+    _analyze(url)
     runs = count * contender.runs_per_item
     probes = [text(probe) for probe in contender.unfinished]
     with (
@@ -113,3 +114,10 @@ def _drained(contender, url, count):
         if contender.succeeded and (found := database.scalar(text(contender.succeeded))) != runs:
             raise RuntimeError(f"{contender.label}: {found} of {runs} jobs succeeded")
         yield worker, runs / seconds
+
+
+def _analyze(url):
+    """Do now what autovacuum would within a minute. Without it pgqueuer drains at half speed."""
+    if url.startswith("postgresql"):
+        with autocommit_engine(url).connect() as database:
+            database.execute(text("ANALYZE"))
