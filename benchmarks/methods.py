@@ -117,7 +117,7 @@ def _drained(contender, url, count):
 
 
 def _analyze(url):
-    """Do now what autovacuum would within a minute. Without it pgqueuer drains at half speed."""
+    """Do now what autovacuum would within a minute. Without it pgqueuer is a third slower."""
     if url.startswith("postgresql"):
         with autocommit_engine(url).connect() as database:
             database.execute(text("ANALYZE"))
