@@ -1,0 +1,108 @@
+"""The app: a module with a database."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Unpack
+
+from ensue.codec import MAX_BYTES
+from ensue.errors import ConfigurationError
+from ensue.events.namespace import Events
+from ensue.jobs.namespace import Jobs
+from ensue.jobs.status import Status, read_status
+from ensue.module import Module
+from ensue.storage.database import Database
+from ensue.storage.twins import twin
+from ensue.wiring import Wiring
+from ensue.worker.background import BackgroundWorker
+from ensue.worker.loop import Until, Worker
+from ensue.worker.settings import Settings, WorkerOptions
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL, Connection, Engine
+
+LARGEST_PAYLOAD = 2**28
+
+
+class App(Module):
+    """Making one opens nothing: the database is set up when it is first used.
+
+    `database` is a URL or a SQLAlchemy engine; by default $ENSUE_DATABASE_URL, else ./ensue.db.
+    Services that share a database each take a `name`. With `migrate=False` only `migrate()` makes
+    tables. `max_payload` bounds each payload and result, in bytes.
+    """
+
+    def __init__(
+        self,
+        database: str | URL | Engine | None = None,
+        *,
+        name: str | None = None,
+        migrate: bool = True,
+        max_payload: int = MAX_BYTES,
+    ) -> None:
+        if not isinstance(max_payload, int) or not 2 <= max_payload <= LARGEST_PAYLOAD:
+            raise ConfigurationError(
+                f"max_payload is a number of bytes up to {LARGEST_PAYLOAD:,}, not {max_payload!r}."
+            )
+        super().__init__(name)
+        self._database = Database(database, migrate=migrate)
+        self._attach(Wiring(self._database, max_payload))
+        self._core = self._wired.core
+        self.bus = self._wired.bus
+        self.jobs = Jobs(self._core)
+        self.events = Events(self._core, self._wired.publisher)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """Commits when the block ends. Ensue's calls inside it join it by themselves."""
+        with self._database.transaction() as shared:
+            yield shared.connection
+
+    @asynccontextmanager
+    async def atransaction(self) -> AsyncIterator[None]:
+        """Groups the `a…` calls inside it. To add SQL of your own, pass them `tx=` instead."""
+        shared, succeeded = await asyncio.to_thread(self._database.begin), False
+        try:
+            with self._database.joining(shared):
+                yield
+            succeeded = True
+        finally:
+            await asyncio.to_thread(self._database.finish, shared, commit=succeeded)
+
+    def drain(self, **options: Unpack[WorkerOptions]) -> int:
+        """Runs jobs, by default one at a time, until nothing is due or in flight.
+
+        Returns how many attempts it made.
+        """
+        worker = Worker(self._core, drain_settings(options), Until.NOTHING_IN_FLIGHT)
+        worker.run()
+        return worker.attempts
+
+    async def adrain(self, **options: Unpack[WorkerOptions]) -> int:
+        settings = drain_settings(options)
+        async with BackgroundWorker(self._core, settings, Until.NOTHING_IN_FLIGHT) as worker:
+            return await worker.finished()
+
+    def worker(self, **options: Unpack[WorkerOptions]) -> BackgroundWorker:
+        """Runs jobs in the background of this process, for the length of a `with` block."""
+        return BackgroundWorker(self._core, Settings.of(**options))
+
+    def status(self) -> Status:
+        return self._database.read(lambda tx: read_status(tx, self._core))
+
+    def migrate(self) -> bool:
+        """Creates or upgrades the tables, and returns whether there was anything to do."""
+        return self._database.migrate()
+
+    def close(self) -> None:
+        """Closes idle connections. The app opens new ones if it is used again."""
+        self._database.close()
+
+    astatus, amigrate, aclose = twin(status), twin(migrate), twin(close)
+
+
+def drain_settings(options: WorkerOptions) -> Settings:
+    in_order: WorkerOptions = {"concurrency": 1}
+    return Settings.of(**in_order | options)

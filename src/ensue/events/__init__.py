@@ -1,0 +1,1 @@
+"""Publishing events, numbering them, and delivering each to its subscribers as jobs."""

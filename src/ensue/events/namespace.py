@@ -1,0 +1,84 @@
+"""`app.events`: reading what was published."""
+
+import builtins
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from msgspec import structs
+
+from ensue.codec import decode_plain
+from ensue.envelope import Envelope
+from ensue.errors import ConfigurationError, EnsueError, NotFound
+from ensue.events import stored
+from ensue.events.publish import Publisher
+from ensue.events.stored import StoredEvent
+from ensue.jobs.core import Core
+from ensue.jobs.filters import several
+from ensue.jobs.namespace import check_id, check_page
+from ensue.jobs.run import storable
+from ensue.messages import Event
+from ensue.storage.twins import twin
+
+
+class EventRecord(Envelope, frozen=True, kw_only=True):
+    event: Event | None
+    """None if this process has no class that it fits."""
+    data: Any
+    """Its fields as plain JSON values."""
+
+
+class Events:
+    def __init__(self, core: Core, publisher: Publisher) -> None:
+        self._database, self._publisher = core.database, publisher
+
+    def get(self, event_id: int) -> EventRecord:
+        ids = [check_id(event_id, "event")]
+        for found in self._database.read(lambda tx: stored.fetch(tx, ids)).values():
+            return self._record(found, ())
+        raise NotFound(f"There is no event {event_id}. It may have been dropped as a duplicate.")
+
+    def list(
+        self, *, type: Any = None, limit: int | None = 100, before: int | None = None
+    ) -> builtins.list[EventRecord]:
+        """The newest first. `type` is a class, with its subclasses, or a name, or several."""
+        where, params = _of_type(type)
+        sql = f"""SELECT {stored.COLUMNS} FROM ensue_events WHERE {where} AND id < :before
+            ORDER BY id DESC LIMIT :limit"""
+        rows = self._database.read(lambda tx: tx.rows(sql, **params, **check_page(limit, before)))
+        asked = tuple(each for each in several(type) if not isinstance(each, str))
+        return [self._record(StoredEvent(*row), asked) for row in rows]
+
+    def count(self, *, type: Any = None) -> int:
+        where, params = _of_type(type)
+        sql = f"SELECT COUNT(*) FROM ensue_events WHERE {where}"
+        return int(self._database.read(lambda tx: tx.value(sql, **params)))
+
+    aget, alist, acount = twin(get), twin(list), twin(count)
+
+    def _record(self, found: StoredEvent, asked: tuple[type[Event], ...]) -> EventRecord:
+        event = data = None
+        with suppress(EnsueError):
+            data = decode_plain(found.payload)
+            cls = found.class_among((*asked, *self._publisher.classes, Event))
+            event = found.decode(cls) if cls and cls is not Event else None
+        return EventRecord(**structs.asdict(found.envelope()), event=event, data=data)
+
+
+def _of_type(types: Any) -> tuple[str, dict[str, str]]:
+    names = {name for each in several(types) for name in _names(each)}
+    if not names or "Event" in names:
+        return "TRUE", {}
+    params = {f"name_{index}": name for index, name in enumerate(sorted(names))}
+    return f"name IN ({', '.join(f':{key}' for key in params)})", params
+
+
+def _names(given: Any) -> Iterator[str]:
+    if isinstance(given, str):
+        yield storable(given.strip())
+    elif isinstance(given, type) and issubclass(given, Event):
+        yield from given.__ensue__.names
+        for subclass in given.__subclasses__():
+            yield from _names(subclass)
+    else:
+        raise ConfigurationError(f"type= takes an Event class or a stored name, not {given!r}.")

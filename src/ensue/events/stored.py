@@ -1,0 +1,74 @@
+"""An event as the database holds it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from ensue.codec import decode_message
+from ensue.envelope import Envelope
+from ensue.jobs.cause import Cause
+from ensue.messages import Event, resolve
+from ensue.storage.statements import Select
+from ensue.storage.transaction import Transaction
+from ensue.times import instant
+
+COLUMNS = (
+    "id, name, lineage, revision, {raw_payload}, context, position, stream, version, job_id, "
+    "created_at"
+)
+_BY_ID = Select("ensue_events", COLUMNS)
+
+
+class StoredEvent(Struct, gc=False):
+    id: int
+    name: str
+    lineage: str | None
+    revision: int
+    payload: Any
+    context: str | None
+    position: int | None
+    stream: str | None
+    version: int | None
+    job_id: int | None
+    created_at: int
+
+    def decode(self, cls: type[Event]) -> Event:
+        # The stored revision is its own class's, and says nothing about a base class.
+        own = self.name in cls.__ensue__.names
+        return decode_message(cls, self.payload, self.revision if own else cls.__ensue__.version)
+
+    def class_among(self, declared: tuple[type[Event], ...]) -> type[Event] | None:
+        return _resolve(declared, self.name, self.lineage)
+
+    def envelope(self) -> Envelope:
+        cause = Cause.decode(self.context)
+        return Envelope(
+            id=self.id,
+            name=self.name,
+            time=instant(self.created_at),
+            position=self.position,
+            stream=self.stream,
+            version=self.version,
+            correlation_id=cause.correlation_id or self.id,
+            causation_id=cause.causation_id,
+            job_id=self.job_id,
+            meta=dict(cause.meta),
+        )
+
+
+def fetch(tx: Transaction, ids: Sequence[int]) -> dict[int, StoredEvent]:
+    return {row[0]: StoredEvent(*row) for row in tx.select(_BY_ID, ids)}
+
+
+def names_of(name: str, lineage: str | None) -> list[str]:
+    """Every name by which a subscription can ask for an event, nearest first."""
+    return [name, *(lineage or "").split(), "Event"]
+
+
+@lru_cache(maxsize=4096)
+def _resolve(
+    declared: tuple[type[Event], ...], name: str, lineage: str | None
+) -> type[Event] | None:
+    return resolve(declared, names_of(name, lineage))

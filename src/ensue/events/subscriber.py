@@ -1,0 +1,71 @@
+"""A durable handler of events: each delivery is a job of its own."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+from ensue.codec import NewerVersion
+from ensue.envelope import Envelope
+from ensue.errors import ConfigurationError, InvalidPayload
+from ensue.events import stored
+from ensue.events.stored import StoredEvent
+from ensue.jobs.cause import Cause
+from ensue.jobs.handler import Handler
+from ensue.jobs.options import HandlerOptions
+from ensue.jobs.retry import Snooze
+from ensue.jobs.run import Run
+from ensue.messages import Event
+from ensue.signatures import accepted_types, remember_scope
+from ensue.storage.transaction import Transaction
+
+_WAIT_FOR_OTHER_CODE = 30
+
+
+class SubscriberOptions(HandlerOptions, total=False):
+    on: Any
+    """A class, a union or several classes, in place of the annotation."""
+    start: Literal["now", "beginning"]
+
+
+class Subscriber(Handler):
+    kind = "subscriber"
+
+    def __init__(self, fn: Callable[..., Any], prefix: str, options: SubscriberOptions) -> None:
+        super().__init__(fn, prefix, options)
+        remember_scope(fn)
+        self._on = options.get("on")
+        self.start = options.get("start", "now")
+        if self.start not in ("now", "beginning"):
+            raise ConfigurationError(f'start= is "now" or "beginning", not {self.start!r}.')
+
+    @cached_property
+    def types(self) -> tuple[type[Event], ...]:
+        return accepted_types(self.fn, Event, self._on)
+
+    @staticmethod
+    def load(tx: Transaction, runs: Sequence[Run]) -> None:
+        events = stored.fetch(tx, list({run.event_id for run in runs if run.event_id}))
+        for run in runs:
+            run.loaded = events.get(run.event_id or 0)
+
+    def decode(self, run: Run) -> tuple[Any, ...]:
+        event: StoredEvent | None = run.loaded
+        if event is None:
+            raise InvalidPayload(f"The event that job {run.id} was to deliver has been deleted.")
+        # Old and new code run together during a deploy, so another worker may do better.
+        cls = event.class_among(self.types)
+        if cls is None:
+            reason = f"{self.name} does not take {event.name} here. Waiting for a worker that does."
+            raise Snooze(_WAIT_FOR_OTHER_CODE, reason)
+        try:
+            return (event.decode(cls),)
+        except NewerVersion as error:
+            raise Snooze(_WAIT_FOR_OTHER_CODE, str(error)) from None
+
+    def cause(self, run: Run) -> Cause:
+        event: StoredEvent | None = run.loaded
+        return Cause.decode(event.context).through(event.id) if event else super().cause(run)
+
+    def envelope(self, run: Run) -> Envelope | None:
+        event: StoredEvent | None = run.loaded
+        return event.envelope() if event else None

@@ -1,0 +1,94 @@
+"""What a handler can learn about, and do to, the job it is running."""
+
+from __future__ import annotations
+
+import logging
+from contextvars import ContextVar
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from ensue.envelope import Envelope
+from ensue.errors import InvalidState
+from ensue.jobs.cause import NO_CAUSE, Cause
+from ensue.jobs.run import Line, Run, storable
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+    from sqlalchemy.orm import Session
+
+    from ensue.storage.shared import Shared
+
+MOST_LINES, LONGEST_LINE = 1000, 8000
+
+current_run: ContextVar[Run | None] = ContextVar("run", default=None)
+
+
+class JobContext:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def id(self) -> int:
+        return self._run.id
+
+    @property
+    def name(self) -> str:
+        return self._run.handler.name
+
+    @property
+    def attempt(self) -> int:
+        """From 1. A crash, a shutdown or a snooze does not count."""
+        return self._run.attempts + 1
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same in every attempt, and in no other job: give it to outside services."""
+        return f"{self.name}:{self.id}"
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return dict(self._run.handler.cause(self._run).meta)
+
+    @property
+    def event(self) -> Envelope:
+        if envelope := self._run.handler.envelope(self._run):
+            return envelope
+        raise InvalidState(f"{self.name} is not a subscriber, so its job has no event.")
+
+    @property
+    def tx(self) -> Connection:
+        """The transaction that will also record this job's success."""
+        return self._shared.connection
+
+    @property
+    def session(self) -> Session:
+        """An ORM session inside `tx`."""
+        return self._shared.session
+
+    @property
+    def _shared(self) -> Shared:
+        if shared := self._run.shared:
+            return shared
+        raise InvalidState(f"{self.name} has no transaction. Declare it with transactional=True.")
+
+    def log(self, message: str, level: int = logging.INFO) -> None:
+        """Adds a line to the job's log, whatever `logging` is set to show."""
+        run = self._run
+        if run.lines is None:
+            run.lines = []
+        if len(run.lines) == MOST_LINES:
+            level, message = logging.WARNING, f"Only {MOST_LINES:,} lines an attempt are kept."
+        if len(run.lines) <= MOST_LINES:
+            run.lines.append(Line(perf_counter(), level, storable(str(message), LONGEST_LINE)))
+
+
+def current_job() -> JobContext:
+    if run := current_run.get():
+        return JobContext(run)
+    raise InvalidState("No job is running here. current_job() works inside a worker's handler.")
+
+
+def origin() -> tuple[int | None, Cause]:
+    """The job that is running here, if any, and what it hands down."""
+    run = current_run.get()
+    return (None, NO_CAUSE) if run is None else (run.id, run.handler.cause(run))

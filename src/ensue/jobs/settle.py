@@ -1,0 +1,137 @@
+"""Storing outcomes. Each is fenced by its claim, so a stale one changes nothing."""
+
+import logging
+from collections.abc import Sequence
+from operator import attrgetter
+
+from ensue.jobs import log, transitions
+from ensue.jobs.core import Core
+from ensue.jobs.effects import apply_all
+from ensue.jobs.run import Claim, Run, Setback, Verdict
+from ensue.storage.statements import Move, Select, Update
+from ensue.storage.transaction import Transaction
+from ensue.times import MICROSECONDS, microseconds
+
+_MINE = "claim = :token"
+_LOCK = Select("ensue_jobs", "id, state, failures, cancelling", "{for_update}", where=_MINE)
+# A failure keeps the claim on the row: a thread that timed out may yet succeed, and that counts
+# until another attempt begins.
+_COUNT_FAILURE = Update(
+    "ensue_jobs",
+    "attempts = attempts + 1, failures = failures + 1, crashes = 0, error = given_error",
+    given=("error",),
+)
+_POSTPONE = Update(
+    "ensue_jobs",
+    "state = 'scheduled', worker_id = NULL, crashes = 0, "
+    "run_at = {now} + given_delay, wake_at = {now} + given_delay",
+    given=("delay",),
+)
+
+
+def _archive(*given: str) -> Move:
+    return transitions.to_history(
+        _MINE,
+        given,
+        state="'succeeded'",
+        attempts="attempts + CASE state WHEN 'running' THEN 1 ELSE 0 END",
+        error="NULL",
+        runner=":runner",
+        **{column: f"given_{column}" for column in given},
+    )
+
+
+_SUCCEED = _archive("started_at", "finished_at")
+_SUCCEED_WITH_RESULTS = _archive("started_at", "finished_at", "result")
+
+
+def settle(tx: Transaction, core: Core, runs: Sequence[Run]) -> int:
+    """Returns how many of the outcomes were successes that counted."""
+    by_claim: dict[Claim, list[Run]] = {}
+    for run in runs:
+        by_claim.setdefault(run.claim, []).append(run)
+    return sum(_settle_claim(tx, core, claim, alike) for claim, alike in by_claim.items())
+
+
+def _settle_claim(tx: Transaction, core: Core, claim: Claim, runs: list[Run]) -> int:
+    # A plain success is fenced by the statement that stores it. Any other outcome locks first.
+    successes = [run for run in runs if not (run.setback or run.effects or run.lines)]
+    if len(successes) < len(runs):
+        others = [run for run in runs if run.setback or run.effects or run.lines]
+        rows = tx.select(_LOCK, list({run.id for run in others}), token=claim.token)
+        mine = {row[0]: row for row in rows}
+        setbacks = _Setbacks()
+        for run in others:
+            if run.setback and run.id in mine:
+                setbacks.add(run, run.setback, *mine[run.id][1:])
+        setbacks.store(tx, core)
+        fenced = [run for run in others if not run.setback and run.id in mine]
+        log.write(tx, [entry for run in fenced for entry in _unwritten_lines(run)])
+        apply_all(tx, [effect for run in fenced for effect in run.effects])
+        successes += fenced
+    return _succeed(tx, claim, successes)
+
+
+def _succeed(tx: Transaction, claim: Claim, runs: list[Run]) -> int:
+    offset = claim.time_of(0)
+    columns: list[list[object]] = [
+        [offset + int(run.started * MICROSECONDS) for run in runs],
+        [offset + int(run.finished * MICROSECONDS) for run in runs],
+    ]
+    shape, results = _SUCCEED, list(map(attrgetter("result"), runs))
+    if any(results):
+        shape = _SUCCEED_WITH_RESULTS
+        columns.append(results)
+    ids = [run.id for run in runs]
+    return tx.change(shape, ids, *columns, token=claim.token, runner=claim.runner)
+
+
+def _unwritten_lines(run: Run) -> list[log.Entry]:
+    return log.of_lines(run, run.lines[run.lines_written :]) if run.lines else []
+
+
+class _Setbacks:
+    """Sorts a batch of setbacks by what is to become of each, then stores each sort at once."""
+
+    def __init__(self) -> None:
+        self.errors: dict[int, str] = {}
+        self.delays: dict[int, int] = {}
+        self.released: list[int] = []
+        self.dead: list[int] = []
+        self.cancelled: list[int] = []
+        self.entries: list[log.Entry] = []
+
+    def add(self, run: Run, setback: Setback, state: str, failures: int, cancelling: int) -> None:
+        if state != "running":  # stored already, by a commit whose reply was lost
+            return
+        failed = setback.verdict in (Verdict.FAILED, Verdict.REFUSED)
+        wait: float | None = setback.delay
+        if run.started:
+            started = log.started_by(run.claim.runner)
+            self.entries.append(log.of_run(run, "started", started, logging.INFO, run.started))
+            self.entries += _unwritten_lines(run)
+            kind, level = (
+                ("failed", logging.ERROR) if failed else (setback.verdict.value, logging.INFO)
+            )
+            message = setback.details or setback.error
+            self.entries.append(log.of_run(run, kind, message, level, run.finished))
+        if failed:
+            self.errors[run.id] = setback.error
+            retried = setback.verdict is Verdict.FAILED
+            wait = run.handler.retry.wait_after(failures + 1) if retried else None
+        if cancelling:
+            self.cancelled.append(run.id)
+        elif setback.verdict is Verdict.RELEASED:
+            self.released.append(run.id)
+        elif wait is None:
+            self.dead.append(run.id)
+        else:
+            self.delays[run.id] = microseconds(max(wait, setback.delay))
+
+    def store(self, tx: Transaction, core: Core) -> None:
+        log.write(tx, self.entries)
+        tx.change(_COUNT_FAILURE, list(self.errors), list(self.errors.values()))
+        tx.change(_POSTPONE, list(self.delays), list(self.delays.values()))
+        transitions.release(tx, self.released)
+        transitions.bury(tx, core, self.dead)
+        transitions.cancel(tx, self.cancelled)

@@ -1,0 +1,1 @@
+"""Tables, connections and transactions, alike on every database."""

@@ -1,0 +1,203 @@
+"""What a dialect supplies, with the forms that more than one database accepts."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from threading import Event
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from sqlalchemy import URL, Connection, Table
+from sqlalchemy.schema import CreateIndex, CreateTable
+
+from ensue.storage.statements import Batch, Compiled, Delete, Insert, Move, Select
+from ensue.storage.transaction import Cursor, Params, Row, Transaction
+
+Columns = Sequence[Sequence[Any]]
+Trouble = Literal["conflict", "unavailable"]
+
+_PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
+_READ = re.compile(r"\s*\(?(SELECT|WITH RECURSIVE)\b")
+_CACHED_STATEMENTS = 2000
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class Dialect(ABC):
+    """One database's SQL and connection habits. An instance serves one URL in one process."""
+
+    name: ClassVar[str]
+    driver: ClassVar[str]
+    install: ClassVar[str] = ""
+    connect_args: ClassVar[dict[str, Any]]
+    placeholder: ClassVar[str] = r"%(\1)s"
+    macros: ClassVar[dict[str, str]]
+    begin_sql: ClassVar[str]
+    reads_need_begin: ClassVar[bool] = False
+    has_table_sql: ClassVar[str]
+    unless_taken: ClassVar[str] = " ON CONFLICT DO NOTHING"
+    longest_poll: ClassVar[float]
+    """How long an idle worker may sleep, in seconds."""
+    one_writer: ClassVar[bool] = False
+
+    def __init__(self, url: URL) -> None:
+        self.url = url
+        self._offset = 0
+        self._compiled: dict[object, Compiled] = {}
+
+    # Connections
+
+    @abstractmethod
+    def configure(self, connection: Any) -> None:
+        """Readies a driver connection of our own, in autocommit mode."""
+
+    @abstractmethod
+    def diagnose(self, error: Exception) -> Trouble | None:
+        """Whether a driver's error may pass: a conflict at once, unavailability later."""
+
+    def execute(self, cursor: Any, sql: str, params: Params, *, hot: bool) -> None:
+        cursor.execute(sql, params)
+
+    def adopt(self, connection: Connection, *, writing: bool) -> None:
+        """Readies a SQLAlchemy connection that is about to run our statements."""
+        return
+
+    def steer_planner(self, tx: Transaction) -> None:
+        """Gives a handler's transaction the planner settings that `begin_sql` gives ours."""
+        return
+
+    def take_turn(self) -> None:
+        """Waits until this thread may write; `end_turn` follows its commit or rollback."""
+        return
+
+    def end_turn(self) -> None:
+        return
+
+    def watch(self, connection: Any, stop: Event) -> Iterator[None]:
+        """Yields whenever there may be new work. A database that cannot tell just returns."""
+        return iter(())
+
+    def close(self) -> None:
+        return
+
+    def forked(self) -> None:
+        """Drops whatever belonged to the parent process's threads."""
+        return
+
+    # SQL
+
+    def advance_clock(self, microseconds: int) -> None:
+        self._offset += microseconds
+        self._compiled.clear()
+
+    def compile(self, sql: str) -> Compiled:
+        return self._compiled.get(sql) or self._remember(sql, sql)
+
+    def _remember(self, key: object, sql: str) -> Compiled:
+        if len(self._compiled) > _CACHED_STATEMENTS:
+            self._compiled.clear()
+        clock = self.macros["clock"]
+        now = f"({clock} + {self._offset})" if self._offset else clock
+        named = sql.format(now=now, **self.macros)
+        writes = not _READ.match(sql) or "{for_update}" in sql or "{skip_locked}" in sql
+        compiled = Compiled(named, _PARAMETER.sub(self.placeholder, named), writes)
+        self._compiled[key] = compiled
+        return compiled
+
+    def lock_schema(self, tx: Transaction) -> None:
+        tx.execute("{schema_lock}")
+
+    def unlock_schema(self, tx: Transaction) -> None:
+        return
+
+    def create(self, tx: Transaction, table: Table) -> None:
+        compiler = self.url.get_dialect()()
+        tx.execute(str(CreateTable(table).compile(dialect=compiler)))
+        for index in table.indexes:
+            tx.execute(str(CreateIndex(index).compile(dialect=compiler)))
+
+    # Batches
+
+    @abstractmethod
+    def _render(self, shape: Batch) -> str: ...
+
+    @abstractmethod
+    def insert(
+        self, tx: Transaction, shape: Insert, params: Params, varying: Columns
+    ) -> Sequence[int]: ...
+
+    def _bind(self, names: Sequence[str], columns: Columns) -> dict[str, str]:
+        """A batch as parameters: one JSON text, since drivers adapt long lists slowly."""
+        rows = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+        return {"given": to_json(rows)}
+
+    def _send(self, tx: Transaction, shape: Batch, columns: Columns, params: Params) -> Cursor:
+        compiled = self._compiled.get(shape) or self._remember(shape, self._render(shape))
+        return tx.send(compiled, {**params, **self._bind((shape.key, *shape.given), columns)})
+
+    def select(
+        self, tx: Transaction, shape: Select, keys: Sequence[Any], params: Params
+    ) -> Sequence[Row]:
+        return self._send(tx, shape, (keys,), params).fetchall()
+
+    def change(self, tx: Transaction, shape: Batch, columns: Columns, params: Params) -> int:
+        count = self._send(tx, shape, columns, params).rowcount
+        if isinstance(shape, Move) and count:  # so far it has only been copied
+            self._send(tx, Delete(shape.table, where=shape.where), columns[:1], params)
+        return count
+
+    def _insert_one(
+        self, tx: Transaction, shape: Insert, params: Params, varying: Columns, returning: str = ""
+    ) -> Cursor:
+        compiled = self._compiled.get((shape, returning))
+        if compiled is None:
+            head, values = insert_parts(shape, ":{}")
+            sql = f"{head} VALUES ({values}){self.unless_taken * shape.unless_taken}{returning}"
+            compiled = self._remember((shape, returning), sql)
+        row = dict(params)
+        for name, column in zip(shape.varying, varying, strict=True):
+            row[name] = column[0]
+        return tx.send(compiled, row)
+
+    # Claiming
+
+    def distinct(
+        self, tx: Transaction, column: str, where: str, after: str, limit: int, **params: Any
+    ) -> list[str]:
+        """The next values of a claim-index column, hopping over the rows that repeat each."""
+        step = f"SELECT {column} FROM ensue_jobs WHERE {where} AND {column} > %s ORDER BY 1 LIMIT 1"
+        sql = f"""WITH RECURSIVE hops (found) AS (
+            SELECT ({step % ":after"})
+            UNION ALL SELECT ({step % "found"}) FROM hops WHERE found IS NOT NULL
+        ) SELECT found FROM hops WHERE found IS NOT NULL LIMIT :limit"""
+        return tx.column(sql, after=after, limit=limit, **params)
+
+    @abstractmethod
+    def probe(
+        self, tx: Transaction, sql: str, names: Sequence[str], each: Sequence[Row], params: Params
+    ) -> Sequence[Sequence[Row]]:
+        """Runs an ordered query of integers for `each` set of values of the parameters `names`."""
+
+
+def insert_parts(shape: Insert, varying_format: str) -> tuple[str, str]:
+    """`INSERT INTO table (columns)`, and the expressions for one row."""
+    columns = [column for column, _ in shape.expressions] + list(shape.varying)
+    values = [sql for _, sql in shape.expressions] + list(map(varying_format.format, shape.varying))
+    return f"INSERT INTO {shape.table} ({', '.join(columns)})", ", ".join(values)
+
+
+def copy_sql(shape: Move, source: str) -> str:
+    columns, values = (", ".join(part) for part in zip(*shape.expressions, strict=True))
+    return f"INSERT INTO {shape.target} ({columns}) SELECT {values} FROM {source}"
+
+
+def rename_parameters(sql: str, names: Sequence[str], replacement: str) -> str:
+    """Replaces each parameter in `names` by `replacement`, formatted with its name."""
+    return _PARAMETER.sub(lambda m: replacement.format(m[1]) if m[1] in names else m[0], sql)
+
+
+def paths(count: int) -> list[str]:
+    """Where each column of a bound batch lies in one of its JSON rows."""
+    return ["$"] if count == 1 else [f"$[{index}]" for index in range(count)]

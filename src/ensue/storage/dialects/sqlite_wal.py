@@ -1,0 +1,97 @@
+"""Checkpoints that cannot lose a commit, and that keep the write-ahead log small.
+
+Up to SQLite 3.51.2 (but for 3.44.6 and 3.50.7), a checkpoint that races a commit can lose that
+commit. So automatic checkpoints are off on every connection that we open or are handed, and ours
+run while a second connection holds the write lock. That also lets them outwait overlapping
+readers, which automatic ones never do, so every version takes this path.
+"""
+
+import logging
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from threading import Event, Thread
+from time import perf_counter, sleep
+
+from ensue.errors import DatabaseUnavailable
+from ensue.storage.dialects.sqlite_turns import Turns
+
+WAL_LIMIT = 4 * 2**20
+"""The log is cut back to this size whenever it restarts, so a larger one is due a checkpoint."""
+
+_READER_PATIENCE = 0.25
+
+log = logging.getLogger("ensue")
+
+
+class Checkpointer:
+    def __init__(self, database: Path, turns: Turns) -> None:
+        self._uri = f"{database.as_uri()}?mode=rw"
+        self._wal = f"{database.resolve()}-wal"
+        self._turns = turns
+        self._size_when_run = 0
+        self._watch: tuple[Thread, Event] | None = None
+
+    def run_if_due(self) -> None:
+        """Call it while holding the turn, with no transaction open."""
+        if not (size := self._size_if_due()):
+            return
+        try:
+            self._checkpoint(outwait_readers=size > 2 * WAL_LIMIT)
+            self._size_when_run = size
+        except sqlite3.Error as error:  # the commit stands, and the next one tries again
+            log.debug("Checkpoint put off: %s", error)
+
+    def _size_if_due(self) -> int:
+        try:
+            size = os.stat(self._wal).st_size  # noqa: PTH116 - after every commit; Path is slower
+        except FileNotFoundError:
+            return 0
+        if size < self._size_when_run:
+            self._size_when_run = 0
+        # If a reader pins the log, try again only once it has grown by half.
+        return size if size > max(WAL_LIMIT, self._size_when_run * 1.5) else 0
+
+    def _checkpoint(self, *, outwait_readers: bool) -> None:
+        with closing(self._connect()) as writer, closing(self._connect()) as copier:
+            writer.execute("BEGIN IMMEDIATE")
+            began = perf_counter()
+            while True:
+                _, frames, copied = copier.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                waited = perf_counter() - began
+                if copied == frames or not outwait_readers or waited > _READER_PATIENCE:
+                    break
+                sleep(0.002)
+            if outwait_readers and copied == frames:
+                # The log restarts only when the readers that began before now have ended too.
+                sleep(min(2 * waited, _READER_PATIENCE))
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._uri, uri=True, timeout=1, isolation_level=None)
+
+    def keep_watch(self) -> None:
+        """Checkpoints from a thread too, for callers' connections, whose commits we never see."""
+        if self._watch is None:
+            stop = Event()
+            thread = Thread(target=self._patrol, args=(stop,), name="ensue-wal", daemon=True)
+            self._watch = thread, stop
+            thread.start()
+
+    def _patrol(self, stop: Event) -> None:
+        while not stop.wait(0.25):
+            if self._size_if_due():
+                try:
+                    self._turns.take()
+                except DatabaseUnavailable:
+                    continue
+                try:
+                    self.run_if_due()
+                finally:
+                    self._turns.end()
+
+    def close(self) -> None:
+        if watch := self._watch:
+            self._watch = None
+            watch[1].set()
+            watch[0].join(timeout=2)

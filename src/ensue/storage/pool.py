@@ -1,0 +1,211 @@
+"""Our own connections, and transactions on them."""
+
+import os
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Event
+from time import perf_counter, sleep
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from sqlalchemy import URL, Engine, QueuePool, create_engine, exc
+
+from ensue.errors import ConfigurationError, DatabaseUnavailable
+from ensue.storage import urls
+from ensue.storage.dialects.base import Dialect
+from ensue.storage.statements import Compiled
+from ensue.storage.transaction import Cursor, Params, Transaction
+
+T = TypeVar("T")
+
+_KEPT, _MOST = 8, 16
+_TRUSTED_FOR = 0.005
+"""A connection idle for longer is pinged before a write that could not safely be sent twice."""
+_TRIES = 8
+
+
+class Link:
+    """A driver connection in autocommit mode."""
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.cursor = connection.cursor()
+        self.used_at = perf_counter()
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+class Owned(Transaction):
+    """Begins at its first write. Unless `atomic`, each statement commits by itself."""
+
+    own = True
+
+    def __init__(self, dialect: Dialect, link: Link, atomic: bool) -> None:
+        super().__init__(dialect)
+        self._cursor = link.cursor
+        self._atomic = atomic
+        self._begun = self._has_turn = False
+        self.in_doubt = False
+        """Whether something may have been committed, should the connection now be lost."""
+
+    def send(self, statement: Compiled, params: Params) -> Cursor:
+        dialect, writes = self.dialect, statement.writes
+        if writes and not self._has_turn:
+            dialect.take_turn()
+            self._has_turn = True
+        if not self._atomic:
+            self.in_doubt |= writes
+        elif not self._begun and (writes or dialect.reads_need_begin):
+            dialect.execute(self._cursor, dialect.begin_sql, {}, hot=False)
+            self._begun = True
+        dialect.execute(self._cursor, statement.native, params, hot=writes or self._atomic)
+        return self._cursor  # type: ignore[no-any-return]
+
+    def commit(self) -> None:
+        if self._begun:
+            self.in_doubt = self._has_turn
+            self.dialect.execute(self._cursor, "COMMIT", {}, hot=False)
+
+    def end(self) -> None:
+        if self._has_turn:
+            self.dialect.end_turn()
+
+
+class Pool:
+    """Everything that this process holds open to one database."""
+
+    def __init__(self, url: URL, engine: Engine | None) -> None:
+        self.dialect = urls.DIALECTS[url.get_backend_name()](url)
+        self.name = urls.describe(url)
+        self._own_engine = engine is None
+        self.engine = engine or self._create_engine(url)
+        self._driver_error: type[Exception] = self.engine.dialect.loaded_dbapi.Error
+        self._links = self._create_links()
+        _pools.add(self)
+
+    def _create_engine(self, url: URL) -> Engine:
+        args = {k: v for k, v in self.dialect.connect_args.items() if k not in url.query}
+        try:
+            # A worker's slots already bound how many transactional handlers connect at once.
+            return create_engine(url, connect_args=args, pool_pre_ping=True, max_overflow=-1)
+        except ImportError:
+            raise ConfigurationError(
+                f"The driver for {url.get_backend_name()} is missing. Run: {self.dialect.install}"
+            ) from None
+
+    def _create_links(self) -> QueuePool:
+        creator: Any = self._open
+        return QueuePool(creator, _KEPT, _MOST - _KEPT, use_lifo=True, reset_on_return=None)
+
+    def _open(self) -> Link:
+        """Made by the engine, so its owner's settings apply, but never given back to it."""
+        with self.connecting():
+            pooled: Any = self.engine.raw_connection()
+            connection = pooled.dbapi_connection
+            pooled.detach()
+            pooled.dbapi_connection = None  # or collecting the proxy would close it
+            try:
+                self.dialect.configure(connection)
+            except BaseException:
+                Link(connection).close()
+                raise
+            return Link(connection)
+
+    @contextmanager
+    def connecting(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._driver_error, exc.DBAPIError, exc.TimeoutError, OSError) as error:
+            raise self._unavailable(error) from None
+
+    def run(self, work: Callable[[Transaction], T], *, atomic: bool) -> tuple[T, Transaction]:
+        """Runs `work` and commits. It runs again, whole, if nothing of it can have been kept."""
+        for attempt in range(_TRIES):
+            try:
+                pooled = self._links.connect()
+            except exc.TimeoutError as error:
+                raise self._unavailable(error) from None
+            link: Any = pooled.dbapi_connection
+            tx = Owned(self.dialect, link, atomic)
+            try:
+                if not atomic and perf_counter() - link.used_at > _TRUSTED_FOR:
+                    tx.rows("SELECT 1")
+                result = work(tx)
+                tx.commit()
+                link.used_at = perf_counter()
+                return result, tx
+            except self._driver_error as error:
+                pooled.invalidate()
+                trouble = self.dialect.diagnose(error)
+                if trouble is None:
+                    raise
+                if trouble == "unavailable":
+                    self._links.dispose()  # its idle neighbours are probably dead too
+                    if attempt or tx.in_doubt or self.dialect.one_writer:
+                        raise self._unavailable(error) from None
+                failure = error
+            except BaseException:
+                pooled.invalidate()  # closing rolls back, whatever state it was left in
+                raise
+            finally:
+                pooled.close()
+                tx.end()
+            sleep(random.uniform(0, 0.002 * 2**attempt))
+        raise self._unavailable(failure)
+
+    def watch(self, stop: Event) -> Iterator[None]:
+        """Yields whenever there may be new work, from a connection of its own."""
+        link = self._open()
+        try:
+            with self.connecting():
+                yield from self.dialect.watch(link.connection, stop)
+        finally:
+            link.close()
+
+    def _unavailable(self, error: BaseException) -> DatabaseUnavailable:
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+        if password := self.dialect.url.password:
+            cause = cause.replace(password, "***")
+        cure = "Check that the server is running, and the URL's host, port, user and database."
+        if "locked" in cause and self.dialect.one_writer:
+            cure = "Another transaction is writing; if it is yours, pass it as tx=."
+        elif self.dialect.one_writer:
+            cure = "Check that it is a database, in a folder that exists, is writable and has room."
+        return DatabaseUnavailable(f"Cannot use {self.name}: {cause}. {cure}")
+
+    def close(self) -> None:
+        """Closes what is idle. The pool opens again if it is used."""
+        self.dialect.close()
+        self._links.dispose()
+        if self._own_engine:
+            self.engine.dispose()
+
+    def _start_afresh(self) -> None:
+        _inherited.append((self._links, self.engine.pool))
+        self._links = self._create_links()
+        self.engine.dispose(close=False)
+        self.dialect.forked()
+
+
+_pools: WeakSet[Pool] = WeakSet()
+_inherited: list[object] = []
+"""A parent's connections, kept so that the child never uses or closes them."""
+
+
+def _before_fork() -> None:
+    # A child that inherits an open SQLite file believes that it holds the parent's locks.
+    for pool in list(_pools):
+        if pool.dialect.one_writer:
+            pool.close()
+
+
+def _after_fork() -> None:
+    for pool in list(_pools):
+        pool._start_afresh()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -1,0 +1,75 @@
+"""The one protocol that every operation is written against."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ensue.storage.statements import Batch, Compiled, Insert, Select
+
+if TYPE_CHECKING:
+    from ensue.storage.dialects.base import Dialect
+
+Row = Sequence[Any]
+Params = Mapping[str, Any]
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    @property
+    def lastrowid(self) -> Any: ...
+    def fetchall(self) -> Sequence[Row]: ...
+
+
+class Transaction(ABC):
+    """A way to run statements. A kind of connection has only to supply `send`."""
+
+    own = False
+    """Whether it is ours alone. In a caller's, we take no lock that a worker wants."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.made_work = False
+        self.after_commit: list[Callable[[], object]] = []
+        """Called once a transaction that we began has committed."""
+
+    @abstractmethod
+    def send(self, statement: Compiled, params: Params) -> Cursor: ...
+
+    def rows(self, sql: str, /, **params: Any) -> Sequence[Row]:
+        return self.send(self.dialect.compile(sql), params).fetchall()
+
+    def column(self, sql: str, /, **params: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, **params)]
+
+    def value(self, sql: str, /, **params: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.rows(sql, **params)
+        return rows[0][0] if rows else None
+
+    def execute(self, sql: str, /, **params: Any) -> int:
+        """Returns how many rows it matched."""
+        return self.send(self.dialect.compile(sql), params).rowcount
+
+    def insert(self, shape: Insert, params: Params, *varying: Sequence[Any]) -> Sequence[int]:
+        """Adds a row for each value in the `varying` columns, and returns their ids in order."""
+        if not varying[0]:
+            return []
+        self.made_work |= shape.wakes
+        return self.dialect.insert(self, shape, params, varying)
+
+    def select(self, shape: Select, keys: Sequence[Any], /, **params: Any) -> Sequence[Row]:
+        return self.dialect.select(self, shape, keys, params) if keys else []
+
+    def change(
+        self, shape: Batch, keys: Sequence[Any], /, *given: Sequence[Any], **params: Any
+    ) -> int:
+        """Updates, deletes or moves rows by key, and returns how many."""
+        return self.dialect.change(self, shape, (keys, *given), params) if keys else 0
+
+    def lock(self, name: str) -> int:
+        """Takes one of the counter rows until this transaction ends, and returns its value."""
+        sql = "SELECT value FROM ensue_meta WHERE name = :name {for_update}"
+        return int(self.value(sql, name=name))

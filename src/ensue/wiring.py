@@ -1,0 +1,30 @@
+"""The parts of one app, put together."""
+
+from ensue.events import router, subscriptions
+from ensue.events.publish import Publisher
+from ensue.events.subscriber import Subscriber
+from ensue.inline.bus import Bus
+from ensue.jobs import transitions
+from ensue.jobs.core import Core
+from ensue.storage.database import Database
+from ensue.storage.transaction import Transaction
+
+
+class Wiring:
+    def __init__(self, database: Database, max_payload: int) -> None:
+        self.core = Core(database, max_payload)
+        self.bus = Bus()
+        self.publisher = self.core.outbox = Publisher(self.core, self.bus)
+        self.subscribers: list[Subscriber] = []
+        self.core.chores += [transitions.PROMOTE, *router.CHORES]
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        self.core.register(subscriber)
+        self.subscribers.append(subscriber)
+        self.core.database.declare(self._declare_subscriptions)
+
+    def _declare_subscriptions(self, tx: Transaction) -> None:
+        for subscriber in self.subscribers:
+            for cls in subscriber.types:
+                self.publisher.introduce(cls)
+        subscriptions.declare(tx, self.subscribers)

@@ -1,0 +1,1 @@
+"""Running jobs: the claim loop, its slots, and the processes that hold them."""

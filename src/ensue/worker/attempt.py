@@ -1,0 +1,122 @@
+"""Calling a handler, and turning what it returns or raises into an outcome."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from ensue.codec import encode_result
+from ensue.errors import DatabaseUnavailable, InvalidPayload
+from ensue.jobs.context import JobContext, current_run
+from ensue.jobs.core import Core
+from ensue.jobs.retry import Permanent, Snooze
+from ensue.jobs.run import Run, Setback, Verdict
+from ensue.jobs.settle import settle
+from ensue.messages import Message
+
+log = logging.getLogger("ensue")
+
+
+class _Hopeless(Exception):
+    """Wraps an error of ours that no retry could mend."""
+
+
+class Attempts:
+    """Each call needs a context of its own. None raises: the outcome is left on the run."""
+
+    def __init__(self, core: Core, on_error: Callable[[BaseException], object] | None) -> None:
+        self._core = core
+        self._on_error = on_error
+
+    def perform(self, run: Run) -> None:
+        current_run.set(run)
+        try:
+            if run.handler.transactional:
+                self._transact(run)
+            else:
+                self._call(run)
+        except BaseException as error:  # sys.exit() in a handler ends only its job
+            self.fail(run, error)
+
+    def _call(self, run: Run) -> None:
+        arguments = _decode(run)
+        if self._core.wrappers:
+            with self._wrapped(run):
+                self._keep(run, run.handler.call(*arguments))
+        elif (value := run.handler.call(*arguments)) is not None:
+            self._keep(run, value)
+
+    async def aperform(self, run: Run) -> None:
+        current_run.set(run)
+        try:
+            arguments = _decode(run)
+            if self._core.wrappers:
+                with self._wrapped(run):
+                    self._keep(run, await run.handler.call(*arguments))
+            elif (value := await run.handler.call(*arguments)) is not None:
+                self._keep(run, value)
+        except BaseException as error:
+            self.fail(run, run.interruption or error)
+
+    def _wrapped(self, run: Run) -> ExitStack:
+        with ExitStack() as stack:
+            for wrapper in self._core.wrappers:
+                stack.enter_context(wrapper(JobContext(run)))
+            return stack.pop_all()
+
+    def _transact(self, run: Run) -> None:
+        database = self._core.database
+        try:
+            shared = run.shared = database.begin()
+        except DatabaseUnavailable as error:
+            raise Snooze(1, str(error)) from None
+        counted = False
+        try:
+            with database.joining(shared):
+                self._call(run)
+                shared.flush()
+            run.finish()
+            shared.dialect.steer_planner(shared)
+            counted = bool(settle(shared, self._core, [run]))
+        finally:
+            database.finish(shared, commit=counted)  # if fenced out, its writes go too
+        run.stored = True
+
+    def _keep(self, run: Run, value: Any) -> None:
+        if value is None:
+            return
+        items = value if isinstance(value, list | tuple) else (value,)
+        messages = [item for item in items if isinstance(item, Message)]
+        try:
+            if not messages:
+                run.result = encode_result(value, self._core.max_payload)
+            elif len(messages) == len(items):
+                run.effects = self._core.outbox.prepare(messages)
+            else:
+                raise InvalidPayload("It mixes events with other values. Return one or the other.")
+        except InvalidPayload as error:
+            # The handler's work is done, so running it again would only repeat its side effects.
+            problem = f"{run.handler.name} ran, but what it returned cannot be stored. {error}"
+            raise _Hopeless from InvalidPayload(problem)
+
+    def fail(self, run: Run, error: BaseException) -> None:
+        run.result, run.effects = None, ()
+        if isinstance(error, Snooze):
+            message = f"Snoozed for {error.seconds:g} s. {error.reason}".strip()
+            run.setback = Setback.note(Verdict.SNOOZED, message, error.seconds)
+            return
+        hopeless = isinstance(error, _Hopeless | Permanent)
+        if isinstance(error, _Hopeless):
+            error = error.__cause__ or error
+        run.setback = Setback.of(error, Verdict.REFUSED if hopeless else Verdict.FAILED)
+        what = f"{run.handler.name} (job {run.id}, attempt {run.attempts + 1})"
+        log.warning("%s failed: %s", what, run.setback.error)
+        if self._on_error:
+            self._on_error(error)
+
+
+def _decode(run: Run) -> tuple[Any, ...]:
+    try:
+        return run.handler.decode(run)
+    except InvalidPayload as error:
+        raise _Hopeless from error

@@ -1,0 +1,77 @@
+"""A worker in a thread of this process."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from threading import Thread
+from typing import Self
+
+from ensue.errors import InvalidState
+from ensue.jobs.core import Core
+from ensue.worker.loop import Until, Worker
+from ensue.worker.settings import Settings
+
+
+class BackgroundWorker:
+    """Use it in `with`, or in `async with` to run async handlers on the current event loop."""
+
+    def __init__(self, core: Core, settings: Settings, until: Until = Until.STOPPED) -> None:
+        self._core, self._settings, self._until = core, settings, until
+        self._running: tuple[Worker, Future[int]] | None = None
+
+    def start(self) -> None:
+        self._launch(None)()
+
+    def stop(self) -> None:
+        """Lets running jobs finish, for up to the grace period, and stores their outcomes."""
+        if running := self._running:
+            self._running = None
+            running[0].stop()
+            running[1].result()
+
+    async def finished(self) -> int:
+        """Waits until it ends by itself, and returns how many attempts it made."""
+        return await asyncio.shield(asyncio.wrap_future(self._running[1])) if self._running else 0
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        started = self._launch(asyncio.get_running_loop())
+        try:
+            await asyncio.to_thread(started)
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.stop)
+
+    def _launch(self, loop: asyncio.AbstractEventLoop | None) -> Callable[[], None]:
+        """Returns a function that waits until the worker is up, and raises if it could not be."""
+        if self._running:
+            raise InvalidState("This worker is already running. Call app.worker() for another.")
+        worker = Worker(self._core, self._settings, self._until, loop=loop)
+        started: Future[int] = Future()
+        ended: Future[int] = Future()
+
+        def run() -> None:
+            try:
+                worker.run(on_start=lambda: started.set_result(0))
+                ended.set_result(worker.attempts)
+            except BaseException as error:
+                ended.set_exception(error)
+
+        def wait_for_start() -> None:
+            wait([started, ended], return_when=FIRST_COMPLETED)
+            if not started.done():
+                self.stop()
+
+        self._running = worker, ended
+        Thread(target=run, name="ensue-worker", daemon=True).start()
+        return wait_for_start

@@ -1,0 +1,115 @@
+"""A worker's dealings with the job table: one transaction stores outcomes and claims more."""
+
+import logging
+import random
+from time import perf_counter
+
+from msgspec import structs
+
+from ensue.errors import DatabaseUnavailable, InvalidPayload
+from ensue.jobs import log as job_log
+from ensue.jobs.claim import Claimer, Room
+from ensue.jobs.core import Chore, Core
+from ensue.jobs.run import Claim, Run, Setback, Verdict
+from ensue.jobs.settle import settle
+from ensue.storage.transaction import Transaction
+from ensue.times import MICROSECONDS
+from ensue.worker.presence import Presence
+
+log = logging.getLogger("ensue")
+
+_random = random.SystemRandom()
+
+
+class Exchange:
+    def __init__(self, core: Core, presence: Presence, claimer: Claimer) -> None:
+        self._core, self._presence, self._claimer = core, presence, claimer
+        self._database = core.database
+        self._look = f"SELECT {{now}}, {', '.join(f'({chore.due})' for chore in core.chores)}"
+        self._clock = 0, 0.0
+        self.next_chore = 0.0
+        """When, by `perf_counter`, the earliest chore falls due."""
+        self.did_chores = False
+
+    def trade(self, outcomes: list[Run], room: Room | None) -> list[Run]:
+        """Stores the outcomes and returns new runs. With no `room`, it only stores."""
+        due: list[Chore] = []
+
+        def swap(tx: Transaction) -> list[Run]:
+            settle(tx, self._core, outcomes)
+            return self._claimer.claim(tx, self._new_claim(), room) if room else []
+
+        def look_then_swap(tx: Transaction) -> list[Run] | None:
+            due[:] = self._due_chores(tx) if room else ()
+            return None if due else swap(tx)
+
+        self.did_chores = False
+        try:
+            runs = self._database.run(look_then_swap)
+            if runs is None:
+                # Chores go first, since what they make ready may outrank what was ready before.
+                self.did_chores = any([self._do(chore) for chore in due])  # noqa: C419 - all of them
+                runs = self._database.run(swap)
+        except DatabaseUnavailable:
+            raise
+        except Exception:
+            if not outcomes:
+                raise
+            self._isolate(outcomes)
+            return []
+        return runs
+
+    def _due_chores(self, tx: Transaction) -> list[Chore]:
+        asked = perf_counter()
+        now, *times = tx.rows(self._look)[0]
+        self._clock = now, asked
+        earliest = min((time for time in times if time is not None), default=2**62)
+        self.next_chore = asked + (earliest - now) / MICROSECONDS
+        pairs = zip(self._core.chores, times, strict=True)
+        return [chore for chore, time in pairs if time is not None and time <= now]
+
+    def _do(self, chore: Chore) -> int:
+        try:
+            return self._database.run(chore.run)
+        except DatabaseUnavailable:
+            raise
+        except Exception:  # jobs can still run
+            log.exception("The %s chore failed", chore.name)
+            self.next_chore = perf_counter() + 1
+            return 0
+
+    def _new_claim(self) -> Claim:
+        then, local_then = self._clock
+        now = perf_counter()
+        time = then + int((now - local_then) * MICROSECONDS)
+        return Claim(_random.getrandbits(62), self._presence.id, self._presence.name, time, now)
+
+    def _isolate(self, outcomes: list[Run]) -> None:
+        """Halves a batch that the database refuses, so that one bad outcome sinks only itself."""
+        try:
+            self._database.run(lambda tx: settle(tx, self._core, outcomes))
+        except DatabaseUnavailable:
+            raise
+        except Exception as error:
+            if len(outcomes) > 1:
+                self._isolate(outcomes[: len(outcomes) // 2])
+                self._isolate(outcomes[len(outcomes) // 2 :])
+                return
+            problem = InvalidPayload(f"The database refused this job's outcome: {error}")
+            setback = Setback.of(problem, Verdict.REFUSED)
+            bare = structs.replace(
+                outcomes[0], setback=setback, result=None, effects=(), lines=None
+            )
+            self._database.run(lambda tx: settle(tx, self._core, [bare]))
+
+    def share_news(self, running: list[Run]) -> None:
+        """Writes what long jobs have logged so far. A transactional one writes its own."""
+        news = {
+            run: run.lines[run.lines_written :]
+            for run in running
+            if run.lines and not run.handler.transactional
+        }
+        if entries := [e for run, lines in news.items() for e in job_log.of_lines(run, lines)]:
+            self._database.run(lambda tx: job_log.write(tx, entries))
+            for run, lines in news.items():
+                run.lines_written += len(lines)

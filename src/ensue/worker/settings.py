@@ -1,0 +1,61 @@
+"""How a worker runs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self, TypedDict, Unpack
+
+from ensue.errors import ConfigurationError
+from ensue.jobs.options import check_label, refuse_unknown
+from ensue.times import Duration, seconds
+
+MOST_SLOTS = 10_000
+
+
+class WorkerOptions(TypedDict, total=False):
+    concurrency: int
+    """How many handlers run at once."""
+    queues: str | Iterable[str] | None
+    """By default, all."""
+    lease: Duration
+    """How long it may be silent before others take over its jobs."""
+    grace: Duration
+    """How long running jobs have to finish once it is told to stop."""
+    max_time: Duration | None
+    max_jobs: int | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    concurrency: int
+    queues: frozenset[str] | None
+    lease: float
+    grace: float
+    max_time: float | None
+    max_jobs: int | None
+
+    @classmethod
+    def of(cls, **options: Unpack[WorkerOptions]) -> Self:
+        refuse_unknown(options, WorkerOptions, "A worker")
+        concurrency, max_jobs = options.get("concurrency", 8), options.get("max_jobs")
+        if not isinstance(concurrency, int) or not 1 <= concurrency <= MOST_SLOTS:
+            raise ConfigurationError(
+                f"concurrency is from 1 to {MOST_SLOTS:,}, not {concurrency!r}."
+            )
+        if max_jobs is not None and (not isinstance(max_jobs, int) or max_jobs < 0):
+            raise ConfigurationError(f"max_jobs is a whole number from 0, not {max_jobs!r}.")
+        max_time = options.get("max_time")
+        return cls(
+            concurrency=concurrency,
+            queues=_labels(options.get("queues"), "queue"),
+            lease=seconds(options.get("lease", 30), "lease", positive=True),
+            grace=seconds(options.get("grace", 25), "grace"),
+            max_time=None if max_time is None else seconds(max_time, "max_time"),
+            max_jobs=max_jobs,
+        )
+
+
+def _labels(given: str | Iterable[str] | None, what: str) -> frozenset[str] | None:
+    if given is None:
+        return None
+    labels = [given] if isinstance(given, str) else given
+    return frozenset(check_label(label, what).strip() for label in labels)
