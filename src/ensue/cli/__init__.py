@@ -1,0 +1,18 @@
+"""The `ensue` command. So that help is quick, its modules import the engine only when they run."""
+
+import sys
+import traceback
+
+from ensue.cli.text import line, lines
+from ensue.errors import EnsueError
+
+
+def main() -> None:
+    from ensue.cli.root import run  # worker processes import this package, and need no Typer
+
+    try:
+        run(sys.argv[1:])
+    except EnsueError as error:
+        sys.exit(f"Error: {line(error)}")
+    except Exception as error:
+        sys.exit(lines("".join(traceback.format_exception(error))))

@@ -1,0 +1,72 @@
+"""What the commands share: options, groups and the way to the app."""
+
+import re
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from ensue.cli.target import Target
+from ensue.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from ensue.app import App
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+_UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+    }.items()
+    for spelling in spellings.split()
+}
+_TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*")
+
+
+def duration(given: str | float) -> float:
+    text = str(given).strip().lower()
+    text += "s" * bool(re.fullmatch(r"[\d.]+", text))
+    terms = _TERM.findall(text)
+    if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
+        raise typer.BadParameter(f"{given!r} is not a duration. Write 90, 90s, 5m, 2h or 1h30m.")
+    return sum(float(number) * _UNITS[unit] for number, unit in terms)
+
+
+def duration_option(help: str) -> Any:
+    return typer.Option(parser=duration, metavar="DURATION", help=help)
+
+
+def split(values: list[str] | None) -> list[str] | None:
+    """An option may be repeated, or list its values with commas."""
+    return [part.strip() for value in values for part in value.split(",")] if values else None
+
+
+def open_app(context: typer.Context, *, create: bool = False) -> "App":
+    """For a command that needs no handlers."""
+    app = Target.find(context.obj).app_or_database(create=create)
+    return context.with_resource(closing(app))
+
+
+def confirm(question: str) -> None:
+    try:
+        agreed = typer.confirm(question, err=True)
+    except typer.Abort:
+        typer.echo(err=True)
+        agreed = False
+    if not agreed:
+        raise ConfigurationError("Nothing was changed. To go ahead unasked, pass --yes.")
+
+
+class ListsByDefault(TyperGroup):
+    """`ensue jobs --state dead` means `ensue jobs list --state dead`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        bare = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(ctx, ["list", *args] if bare else args)
