@@ -6,7 +6,7 @@ from typing import Any
 
 from ensue.errors import ConfigurationError
 from ensue.jobs.cause import NO_CAUSE
-from ensue.jobs.context import origin
+from ensue.jobs.context import current_run, origin
 from ensue.jobs.handler import Handler
 from ensue.jobs.options import JobOptions, check_filing
 from ensue.storage.statements import Insert, bound
@@ -15,6 +15,7 @@ from ensue.times import microseconds, seconds, stamp
 
 LANE_SEPARATOR = " "  # which no name contains
 
+_OWN = ("payload", "size")
 _NOW = (("state", "'ready'"), ("run_at", "{now}"))
 _AFTER = (("state", "'scheduled'"), ("run_at", "{now} + :delay"), ("wake_at", "{now} + :delay"))
 _AT = (
@@ -37,7 +38,9 @@ class Template:
         }
         if group is not None:
             self._columns["group_name"] = group
-        self._timing, self._times = _timing(options)
+        self._timing, times = _timing(options)
+        self._params = self._columns | times
+        self._shape = _shape(self._timing, tuple(self._columns), _OWN)
         self._meta = options.get("meta")
         NO_CAUSE.with_meta(self._meta)
 
@@ -52,20 +55,20 @@ class Template:
 
     def store(self, tx: Transaction, payloads: Sequence[str]) -> Sequence[int]:
         """Adds a job for each payload, as children of the job that is running here."""
-        columns = self._columns
-        parent_id, cause = origin()
-        if parent_id or self._meta:
-            context = cause.with_meta(self._meta).encode()
-            columns = {**columns, "parent_id": parent_id, "context": context}
-        shape = _shape(self._timing, tuple(columns), ("payload", "size"))
-        return tx.insert(shape, columns | self._times, payloads, list(map(len, payloads)))
+        shape, params = self._shape, self._params
+        if self._meta or current_run.get():
+            parent_id, cause = origin()
+            inherited = {"parent_id": parent_id, "context": cause.with_meta(self._meta).encode()}
+            shape = _shape(self._timing, (*self._columns, *inherited), _OWN)
+            params = params | inherited
+        return tx.insert(shape, params, payloads, list(map(len, payloads)))
 
     def deliver(
         self, tx: Transaction, event_ids: Sequence[int], sizes: Sequence[int]
     ) -> Sequence[int]:
         """Adds a job for each event. It has no payload of its own."""
         shape = _shape(self._timing, tuple(self._columns), ("event_id", "size"))
-        return tx.insert(shape, self._columns | self._times, event_ids, sizes)
+        return tx.insert(shape, self._params, event_ids, sizes)
 
 
 def _timing(options: JobOptions) -> tuple[tuple[tuple[str, str], ...], dict[str, int]]:

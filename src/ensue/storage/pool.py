@@ -10,32 +10,20 @@ from time import perf_counter, sleep
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from sqlalchemy import URL, Engine, QueuePool, create_engine, exc
+from sqlalchemy import URL, Engine, create_engine, exc
 
-from ensue.errors import ConfigurationError, DatabaseUnavailable
+from ensue.errors import ConfigurationError, DatabaseUnavailable, EnsueError
 from ensue.storage import urls
 from ensue.storage.dialects.base import Dialect
+from ensue.storage.links import Link, Links
 from ensue.storage.statements import Compiled
 from ensue.storage.transaction import Cursor, Params, Transaction
 
 T = TypeVar("T")
 
-_KEPT, _MOST = 8, 16
 _TRUSTED_FOR = 0.005
 """A connection idle for longer is pinged before a write that could not safely be sent twice."""
 _TRIES = 8
-
-
-class Link:
-    """A driver connection in autocommit mode."""
-
-    def __init__(self, connection: Any) -> None:
-        self.connection = connection
-        self.cursor = connection.cursor()
-        self.used_at = perf_counter()
-
-    def close(self) -> None:
-        self.connection.close()
 
 
 class Owned(Transaction):
@@ -47,7 +35,7 @@ class Owned(Transaction):
         super().__init__(dialect)
         self._cursor = link.cursor
         self._atomic = atomic
-        self._begun = self._has_turn = False
+        self.began = self._has_turn = False
         self.in_doubt = False
         """Whether something may have been committed, should the connection now be lost."""
 
@@ -58,14 +46,14 @@ class Owned(Transaction):
             self._has_turn = True
         if not self._atomic:
             self.in_doubt |= writes
-        elif not self._begun and (writes or dialect.reads_need_begin):
+        elif not self.began and (writes or dialect.reads_need_begin):
             dialect.execute(self._cursor, dialect.begin_sql, {}, hot=False)
-            self._begun = True
+            self.began = True
         dialect.execute(self._cursor, statement.native, params, hot=writes or self._atomic)
         return self._cursor  # type: ignore[no-any-return]
 
     def commit(self) -> None:
-        if self._begun:
+        if self.began:
             self.in_doubt = self._has_turn
             self.dialect.execute(self._cursor, "COMMIT", {}, hot=False)
 
@@ -83,7 +71,7 @@ class Pool:
         self._own_engine = engine is None
         self.engine = engine or self._create_engine(url)
         self._driver_error: type[Exception] = self.engine.dialect.loaded_dbapi.Error
-        self._links = self._create_links()
+        self._links = Links(self._open)
         _pools.add(self)
 
     def _create_engine(self, url: URL) -> Engine:
@@ -95,10 +83,6 @@ class Pool:
             raise ConfigurationError(
                 f"The driver for {url.get_backend_name()} is missing. Run: {self.dialect.install}"
             ) from None
-
-    def _create_links(self) -> QueuePool:
-        creator: Any = self._open
-        return QueuePool(creator, _KEPT, _MOST - _KEPT, use_lifo=True, reset_on_return=None)
 
     def _open(self) -> Link:
         """Made by the engine, so its owner's settings apply, but never given back to it."""
@@ -123,35 +107,31 @@ class Pool:
 
     def run(self, work: Callable[[Transaction], T], *, atomic: bool) -> tuple[T, Transaction]:
         """Runs `work` and commits. It runs again, whole, if nothing of it can have been kept."""
+        links = self._links
         for attempt in range(_TRIES):
-            try:
-                pooled = self._links.connect()
-            except exc.TimeoutError as error:
-                raise self._unavailable(error) from None
-            link: Any = pooled.dbapi_connection
-            tx = Owned(self.dialect, link, atomic)
+            link = links.borrow()
+            tx, sound = Owned(self.dialect, link, atomic), False
             try:
                 if not atomic and perf_counter() - link.used_at > _TRUSTED_FOR:
                     tx.rows("SELECT 1")
                 result = work(tx)
                 tx.commit()
-                link.used_at = perf_counter()
+                sound = True
                 return result, tx
             except self._driver_error as error:
-                pooled.invalidate()
                 trouble = self.dialect.diagnose(error)
                 if trouble is None:
                     raise
                 if trouble == "unavailable":
-                    self._links.dispose()  # its idle neighbours are probably dead too
+                    links.close_idle()  # they are probably dead too
                     if attempt or tx.in_doubt or self.dialect.one_writer:
                         raise self._unavailable(error) from None
                 failure = error
-            except BaseException:
-                pooled.invalidate()  # closing rolls back, whatever state it was left in
+            except EnsueError:
+                sound = not tx.began  # a refusal of ours need not cost a connection
                 raise
             finally:
-                pooled.close()
+                links.give_back(link, keep=sound)  # closing rolls back, whatever its state
                 tx.end()
             sleep(random.uniform(0, 0.002 * 2**attempt))
         raise self._unavailable(failure)
@@ -179,13 +159,13 @@ class Pool:
     def close(self) -> None:
         """Closes what is idle. The pool opens again if it is used."""
         self.dialect.close()
-        self._links.dispose()
+        self._links.close_idle()
         if self._own_engine:
             self.engine.dispose()
 
     def _start_afresh(self) -> None:
         _inherited.append((self._links, self.engine.pool))
-        self._links = self._create_links()
+        self._links = Links(self._open)
         self.engine.dispose(close=False)
         self.dialect.forked()
 
