@@ -1,11 +1,11 @@
 """Workers' heartbeats, and rescuing the jobs of those that fall silent."""
 
 import logging
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection, Container, Sequence
 
 from ensue.jobs import log, transitions
 from ensue.jobs.claim import SUSPECT_AFTER
-from ensue.jobs.core import Core
+from ensue.jobs.core import Chore, Core
 from ensue.jobs.lanes import keys_in
 from ensue.storage.dialects.base import to_json
 from ensue.storage.statements import Delete, Insert, Select, Update, bound
@@ -73,12 +73,22 @@ def reconcile(tx: Transaction, worker_id: int, held: Container[int]) -> None:
     transitions.release(tx, [row[0] for row in tx.select(_LOCK_HELD, unknown, worker_id=worker_id)])
 
 
-def lanes_in_flight(tx: Transaction, only_overdue: bool) -> list[str]:
-    """Where jobs are ready or running; if asked, running only under a worker that missed beats."""
+def in_flight(
+    tx: Transaction, serves: Callable[[str], object], chores: Sequence[Chore], only_overdue: bool
+) -> bool:
+    """Whether a chore is due, or a lane that the caller serves has a job ready or running; if
+    asked, running only under a worker that has missed beats.
+    """
     healthy = f"SELECT id FROM ensue_workers WHERE seen_at + {_MISSED} > {{now}} AND NOT {_SILENT}"
     owner = f"AND worker_id NOT IN ({healthy})" if only_overdue else ""
-    sql = f"SELECT DISTINCT lane FROM ensue_jobs {{claim_index}} WHERE state = 'running' {owner}"
-    return tx.column(sql) + keys_in(tx, "ready")
+    lanes = "SELECT DISTINCT lane FROM ensue_jobs {claim_index} WHERE state ="
+    running = f"{lanes} 'running' {owner}"
+    if any(map(serves, tx.column(running) + keys_in(tx, "ready"))):
+        return True
+    # Other workers move work between those states, so only one statement can show there is none.
+    due = " OR ".join(["FALSE", *(f"({chore.due}) <= {{now}}" for chore in chores)])
+    sql = f"{running} UNION ALL {lanes} 'ready' UNION ALL SELECT CASE WHEN {due} THEN '' END"
+    return any(lane == "" or (lane and serves(lane)) for lane in tx.column(sql))
 
 
 def rescue(tx: Transaction, core: Core, watched: float) -> int:

@@ -14,6 +14,8 @@ from ensue.jobs.effects import Effect
 from ensue.times import microseconds
 
 if TYPE_CHECKING:
+    from asyncio import Task
+
     from ensue.jobs.handler import Handler
     from ensue.storage.shared import Shared
 
@@ -98,8 +100,9 @@ class Run(Struct, eq=False):
     """It finished after its timeout had been handed in."""
     loaded: Any = None
     """Whatever its handler's `load` fetched for it."""
+    task: Task[Any] | None = None
     interruption: BaseException | None = None
-    """Why its coroutine was cancelled."""
+    """Why it was told to stop."""
 
     def finish(self) -> None:
         self.finished = perf_counter()

@@ -40,13 +40,15 @@ class Alarm:
     @contextmanager
     def listening(self) -> Iterator[None]:
         stop = Event()
-        Thread(target=self._listen, args=(stop,), name="ensue-listen", daemon=True).start()
+        listener = Thread(target=self._listen, args=(stop,), name="ensue-listen", daemon=True)
+        listener.start()
         self._database.wakers.append(self.ring)
         try:
             yield
         finally:
             self._database.wakers.remove(self.ring)
             stop.set()
+            listener.join(timeout=2)  # it may be waiting for a server that is away
 
     def _listen(self, stop: Event) -> None:
         pool = self._database.pool

@@ -3,7 +3,10 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from time import perf_counter
 from typing import Any
+
+from sqlalchemy.exc import DBAPIError
 
 from ensue.codec import encode_result
 from ensue.errors import DatabaseUnavailable, InvalidPayload
@@ -13,6 +16,7 @@ from ensue.jobs.retry import Permanent, Snooze
 from ensue.jobs.run import Run, Setback, Verdict
 from ensue.jobs.settle import settle
 from ensue.messages import Message
+from ensue.storage.shared import Shared
 
 log = logging.getLogger("ensue")
 
@@ -49,6 +53,8 @@ class Attempts:
     async def aperform(self, run: Run) -> None:
         current_run.set(run)
         try:
+            if run.interruption:  # the loop was blocked for all of its time
+                raise run.interruption
             arguments = _decode(run)
             if self._core.wrappers:
                 with self._wrapped(run):
@@ -65,13 +71,27 @@ class Attempts:
             return stack.pop_all()
 
     def _transact(self, run: Run) -> None:
-        database = self._core.database
         try:
-            shared = run.shared = database.begin()
+            self._call_inside(self._begin(), run)
+        except DBAPIError as error:
+            # An outage uses no attempt. A handler that only broke its own connection must.
+            if error.connection_invalidated:
+                self._begin().close()
+            raise
+
+    def _begin(self) -> Shared:
+        try:
+            return self._core.database.begin()
         except DatabaseUnavailable as error:
             raise Snooze(1, str(error)) from None
-        counted = False
+
+    def _call_inside(self, shared: Shared, run: Run) -> None:
+        database = self._core.database
+        run.started = perf_counter()  # waiting for SQLite's write lock is not the handler's time
+        run.shared, counted = shared, False
         try:
+            if run.interruption:  # given up as it waited, so nobody would take the lock back
+                raise run.interruption
             with database.joining(shared):
                 self._call(run)
                 shared.flush()

@@ -17,7 +17,7 @@ class BackgroundWorker:
 
     def __init__(self, core: Core, settings: Settings, until: Until = Until.STOPPED) -> None:
         self._core, self._settings, self._until = core, settings, until
-        self._running: tuple[Worker, Future[int]] | None = None
+        self._running: tuple[Worker, Future[int], Thread] | None = None
 
     def start(self) -> None:
         self._launch(None)()
@@ -26,8 +26,10 @@ class BackgroundWorker:
         """Lets running jobs finish, for up to the grace period, and stores their outcomes."""
         if running := self._running:
             self._running = None
-            running[0].stop()
-            running[1].result()
+            worker, ended, thread = running
+            worker.stop()
+            thread.join()
+            ended.result()
 
     async def finished(self) -> int:
         """Waits until it ends by itself, and returns how many attempts it made."""
@@ -72,6 +74,7 @@ class BackgroundWorker:
             if not started.done():
                 self.stop()
 
-        self._running = worker, ended
-        Thread(target=run, name="ensue-worker", daemon=True).start()
+        thread = Thread(target=run, name="ensue-worker", daemon=True)
+        thread.start()
+        self._running = worker, ended, thread
         return wait_for_start

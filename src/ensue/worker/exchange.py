@@ -1,12 +1,14 @@
 """A worker's dealings with the job table: one transaction stores outcomes and claims more."""
 
 import logging
+import math
 import random
 from time import perf_counter
 
 from msgspec import structs
 
 from ensue.errors import DatabaseUnavailable, InvalidPayload
+from ensue.jobs import leases
 from ensue.jobs import log as job_log
 from ensue.jobs.claim import Claimer, Room
 from ensue.jobs.core import Chore, Core
@@ -19,6 +21,7 @@ from ensue.worker.presence import Presence
 log = logging.getLogger("ensue")
 
 _random = random.SystemRandom()
+_PAUSE_AFTER_FAILED_CHORE = 1.0
 
 
 class Exchange:
@@ -30,6 +33,7 @@ class Exchange:
         self.next_chore = 0.0
         """When, by `perf_counter`, the earliest chore falls due."""
         self.did_chores = False
+        self._paused_until: dict[str, float] = {}
 
     def trade(self, outcomes: list[Run], room: Room | None) -> list[Run]:
         """Stores the outcomes and returns new runs. With no `room`, it only stores."""
@@ -43,7 +47,7 @@ class Exchange:
             due[:] = self._due_chores(tx) if room else ()
             return None if due else swap(tx)
 
-        self.did_chores = False
+        self.did_chores, self.next_chore = False, math.inf
         try:
             runs = self._database.run(look_then_swap)
             if runs is None:
@@ -63,10 +67,20 @@ class Exchange:
         asked = perf_counter()
         now, *times = tx.rows(self._look)[0]
         self._clock = now, asked
-        earliest = min((time for time in times if time is not None), default=2**62)
-        self.next_chore = asked + (earliest - now) / MICROSECONDS
         pairs = zip(self._core.chores, times, strict=True)
-        return [chore for chore, time in pairs if time is not None and time <= now]
+        pending = [(c, time) for c, time in pairs if time is not None and not self._is_paused(c)]
+        earliest = min((time for _, time in pending), default=math.inf)
+        self.next_chore = asked + (earliest - now) / MICROSECONDS
+        return [chore for chore, time in pending if time <= now]
+
+    def _is_paused(self, chore: Chore) -> bool:
+        return perf_counter() < self._paused_until.get(chore.name, 0)
+
+    def has_work_in_flight(self, only_overdue: bool) -> bool:
+        """Whether a chore is due, or any job that could run here is ready or running."""
+        chores = [chore for chore in self._core.chores if not self._is_paused(chore)]
+        serves = self._claimer.lanes.handler_for
+        return self._database.run(lambda tx: leases.in_flight(tx, serves, chores, only_overdue))
 
     def _do(self, chore: Chore) -> int:
         try:
@@ -75,7 +89,7 @@ class Exchange:
             raise
         except Exception:  # jobs can still run
             log.exception("The %s chore failed", chore.name)
-            self.next_chore = perf_counter() + 1
+            self._paused_until[chore.name] = perf_counter() + _PAUSE_AFTER_FAILED_CHORE
             return 0
 
     def _new_claim(self) -> Claim:

@@ -2,26 +2,22 @@
 
 import asyncio
 import logging
+import math
 import secrets
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from enum import Enum, auto
 from time import perf_counter, sleep
 
-from msgspec import structs
-
 from ensue.errors import DatabaseUnavailable, InvalidState, SchemaMismatch
-from ensue.jobs import leases
-from ensue.jobs.claim import Claimer, Room
+from ensue.jobs.claim import Claimer
 from ensue.jobs.core import Core
-from ensue.jobs.run import Run, Setback, Verdict
 from ensue.worker.alarm import Alarm
 from ensue.worker.attempt import Attempts
 from ensue.worker.capture import capturing_logs
 from ensue.worker.event_loop import EventLoop, lifespans
 from ensue.worker.exchange import Exchange
-from ensue.worker.pacing import Pacing
+from ensue.worker.holdings import Holdings
 from ensue.worker.presence import Presence
 from ensue.worker.settings import Settings
 from ensue.worker.slots import Slots
@@ -31,10 +27,9 @@ log = logging.getLogger("ensue")
 MOST_HUNG = 32
 """A worker that cannot be restarted stops claiming once this many handlers have hung."""
 
-_LONGEST_WAIT_FOR_SLOT = 1.0
 _LONGEST_UNSTORED = 0.05
-_TIME_TO_UNWIND, _TIME_TO_STORE = 1.0, 4.0
-_GIVEN_BACK = Setback(Verdict.RELEASED)
+_TIME_TO_EXIT, _TIME_TO_STORE = 1.0, 4.0
+_FIRST_PAUSE = 0.05
 
 
 class Until(Enum):
@@ -61,26 +56,31 @@ class Worker:
             raise InvalidState(
                 "A worker cannot see this open transaction. Start it after the block."
             )
-        self.attempts = 0
-        """How many it has finished."""
         self.needs_restart = False
         """A supervised worker stops when a handler hangs, since only exiting ends the thread."""
         self._core, self._settings, self._until = core, settings, until
         self._supervised = supervisor_token is not None
-        self._on_error, self._loop = on_error, EventLoop(loop)
-        self._alarm, self._pacing = Alarm(core.database), Pacing(settings.concurrency)
+        self._loop, self._alarm = EventLoop(loop), Alarm(core.database)
         self._presence = Presence(core, settings, supervisor_token or secrets.token_hex(3))
-        self._claimer = Claimer(core, settings.queues)
-        self._exchange = Exchange(core, self._presence, self._claimer)
-        self._outcomes: list[Run] = []
-        self._held: Counter[int] = Counter()
-        self._claimed = 0
-        self._stop_by: float | None = None
+        self._exchange = Exchange(core, self._presence, Claimer(core, settings.queues))
+        attempts = Attempts(core, on_error)
+        self._slots = Slots(settings.concurrency, attempts, self._loop, self._alarm.ring)
+        self._holdings = Holdings(settings, self._slots)
+        self._work_until = math.inf
+
+    @property
+    def attempts(self) -> int:
+        """How many it has finished."""
+        return self._holdings.attempts
 
     def stop(self, grace: float | None = None) -> None:
         deadline = perf_counter() + (self._settings.grace if grace is None else grace)
-        self._stop_by = min(deadline, self._stop_by or deadline)
+        self._slots.stop_by = min(deadline, self._slots.stop_by)
         self._alarm.ring()
+
+    @property
+    def _stopping(self) -> bool:
+        return self._slots.stop_by < math.inf or perf_counter() >= self._work_until
 
     def run(self, on_start: Callable[[], object] = lambda: None) -> None:
         self._core.database.prepare()
@@ -88,14 +88,16 @@ class Worker:
             stack.enter_context(closing(self._loop))
             stack.enter_context(capturing_logs())
             stack.enter_context(lifespans(self._core, self._loop))
-            stack.enter_context(self._alarm.listening())
-            attempts = Attempts(self._core, self._on_error)
-            self._slots = Slots(self._settings.concurrency, attempts, self._loop, self._alarm.ring)
-            stack.enter_context(closing(self._slots))
-            self._presence.beat(self._held)
+            if self._until is Until.STOPPED:  # the others leave instead of waiting for new work
+                stack.enter_context(self._alarm.listening())
+            stack.enter_context(self._slots.patrolled())
+            self._presence.beat(self._holdings.ids)
             on_start()
+            if self._settings.max_time is not None:
+                self._work_until = perf_counter() + self._settings.max_time
             try:
-                self._work()
+                while not self._stopping:
+                    self._persist(self._work)
             except BaseException:
                 self.stop(grace=0)
                 raise
@@ -103,124 +105,86 @@ class Worker:
                 self._wind_down()
 
     def _work(self) -> None:
-        max_time, max_jobs = self._settings.max_time, self._settings.max_jobs
-        deadline = perf_counter() + (1e18 if max_time is None else max_time)
-        while self._stop_by is None and perf_counter() < deadline:
-            if self._persist(self._cycle):
-                self._alarm.hurry()
-            elif not self._held and (self._claimed == max_jobs or self._is_done()):
-                break
-            else:
-                self._rest(min(deadline, self._exchange.next_chore))
+        if self._cycle():
+            self._alarm.hurry()
+        elif not self._holdings and self._is_done():
+            self.stop()
+        else:
+            until = min(self._work_until, self._exchange.next_chore, self._presence.next_beat)
+            pause = until - perf_counter()
+            self._alarm.sleep(min(pause, _LONGEST_UNSTORED) if self._slots.backlog else pause)
 
     def _cycle(self) -> bool:
         """Returns whether there may be more to do at once."""
-        slots, rescued = self._slots, False
+        slots, holdings, rescued = self._slots, self._holdings, False
         if perf_counter() >= self._presence.next_beat:
-            rescued = self._presence.beat(self._held)
+            rescued = self._presence.beat(holdings.ids)
             self._exchange.share_news(list(slots.running.copy()))
-        self._collect()
-        stored = bool(self._outcomes)
-        runs = self._exchange.trade([run for run in self._outcomes if not run.stored], self._room())
-        self._forget_outcomes()
-        if runs:
-            self._claimed += len(runs)
-            self._held.update([run.id for run in runs])
-            slots.submit(runs)
-        return bool(runs or rescued or self._exchange.did_chores or (stored and not self._held))
+        holdings.collect(stopping=self._stopping)
+        if self._supervised and slots.left_behind:
+            self._retire_for_hanging()
+        outcomes = holdings.outcomes
+        room = None if self._stopping or self._is_clogged() else holdings.room()
+        runs = self._exchange.trade([run for run in outcomes if not run.stored], room)
+        holdings.forget_outcomes()
+        holdings.take(runs)
+        return bool(runs or rescued or self._exchange.did_chores or (outcomes and not holdings))
 
-    def _collect(self) -> None:
-        slots = self._slots
-        finished = [slots.finished.popleft() for _ in range(len(slots.finished))]
-        self._pacing.learn(finished)
-        self.attempts += len(finished)
-        if self._supervised and slots.left_behind and self._stop_by is None:
+    def _retire_for_hanging(self) -> None:
+        if not self._stopping:
             log.warning("A handler has hung, so this process will be replaced")
             self.needs_restart = True
             self.stop()
-        if self.needs_restart:
-            self._hold_retries(finished)
-        patience = -1 if self._stop_by else _LONGEST_WAIT_FOR_SLOT
-        if stalled := slots.take_back(perf_counter() - patience):
-            self._pacing.forget([*stalled, *slots.running.copy()])
-            self._claimed -= len(stalled)
-            for run in stalled:
-                run.setback = _GIVEN_BACK
-        self._outcomes += finished + stalled
+        # A hung job's retry must not start before this process, and so its thread, has ended.
+        grace = self._settings.grace if self._slots.running else 0
+        self._holdings.delay_hung_retries(grace + _TIME_TO_EXIT)
 
-    def _hold_retries(self, finished: list[Run]) -> None:
-        """A hung job's retry must not start before this process, and the thread, have ended."""
-        hung = {run.id for run in self._slots.left_behind.copy()}
-        delay = _TIME_TO_UNWIND + (self._settings.grace if self._slots.running else 0)
-        for run in finished:
-            if run.id in hung and run.setback and run.setback.verdict is Verdict.FAILED:
-                run.setback = structs.replace(run.setback, delay=delay)
-
-    def _forget_outcomes(self) -> None:
-        held = self._held
-        for run in self._outcomes:
-            if not run.late and (count := held.pop(run.id)) > 1:
-                held[run.id] = count - 1
-        self._outcomes = []
-
-    def _room(self) -> Room | None:
-        if self._stop_by or len(self._slots.left_behind) >= MOST_HUNG:
-            return None
-        most = self._settings.max_jobs
-        still_held = len(self._held) - sum(not run.late for run in self._outcomes)
-        return self._pacing.room(self._slots, still_held, most and most - self._claimed)
+    def _is_clogged(self) -> bool:
+        return len(self._slots.left_behind) >= MOST_HUNG
 
     def _is_done(self) -> bool:
-        if self._until is Until.STOPPED or self._presence.next_beat == 0:
-            return False
-        if len(self._slots.left_behind) >= MOST_HUNG:
+        if self._holdings.has_had_enough:
             return True
+        if self._until is Until.STOPPED:
+            return False
         only_overdue = self._until is Until.NOTHING_DUE
-        lanes = self._core.database.run(lambda tx: leases.lanes_in_flight(tx, only_overdue))
-        waiting = any(map(self._claimer.lanes.handler_for, lanes))
-        return not waiting and self._exchange.next_chore > perf_counter()
+        return self._is_clogged() or not self._exchange.has_work_in_flight(only_overdue)
 
-    def _rest(self, until: float) -> None:
-        pause = min(until, self._presence.next_beat) - perf_counter()
-        self._alarm.sleep(min(pause, _LONGEST_UNSTORED) if self._slots.backlog else pause)
-
-    def _persist(self, step: Callable[[], bool]) -> bool:
+    def _persist(self, step: Callable[[], object]) -> None:
         """Repeats `step` until the database lets it through, or it is time to give up."""
-        began, pause = perf_counter(), 0.05
+        failing_since, pause = None, _FIRST_PAUSE
         while True:
             try:
-                result = step()
+                step()
+                break
             except SchemaMismatch:
                 raise
             except Exception as error:
                 self._presence.lost_contact()
                 outage = isinstance(error, DatabaseUnavailable)
-                endless = self._until is Until.STOPPED
-                if not endless and (not outage or perf_counter() - began > self._settings.lease):
+                first, failing_since = not failing_since, failing_since or perf_counter()
+                hopeless = not outage or perf_counter() - failing_since > self._settings.lease
+                if hopeless and self._until is not Until.STOPPED:
                     raise
-                if pause == 0.05:
+                if first:
                     log.warning("%s Trying again.", error, exc_info=not outage)
-                sleep(pause)
-                pause = min(pause * 2, 1.0)
-                if self._stop_by:
-                    return False
-            else:
-                if pause > 0.05:
-                    log.info("The database is back")
-                return result
+            sleep(pause)
+            # A longer pause could outlast the lease once the database is back.
+            pause = min(pause * 2, self._presence.interval)
+            if self._stopping:
+                return
+        if failing_since:
+            log.info("The database is back")
 
     def _wind_down(self) -> None:
         """Stores every outcome, and gives back what has not started or cannot finish in time."""
         self.stop()
         try:
-            while self._held or self._slots.finished:
-                overdue = perf_counter() - (self._stop_by or 0)
-                if overdue > 0:
-                    self._slots.interrupt_all(patient=overdue < _TIME_TO_UNWIND)
-                if overdue > _TIME_TO_STORE and self._presence.next_beat == 0:
-                    break
+            last_try = False
+            while self._holdings and not last_try:
+                last_try = perf_counter() > self._slots.stop_by + _TIME_TO_STORE
                 self._persist(self._cycle)
-                if self._held:
+                if self._holdings:
                     self._alarm.sleep(_LONGEST_UNSTORED)
             self._presence.retire()
         except DatabaseUnavailable as error:

@@ -27,7 +27,7 @@ class Presence:
         self._core, self._settings = core, settings
         self.name = runner_name(os.getpid(), token)
         self.id = 0
-        self._interval = min(settings.lease / 5, _LONGEST_BEAT)
+        self.interval = min(settings.lease / 5, _LONGEST_BEAT)
         self.next_beat = 0.0
         self._writable_since: float | None = None
 
@@ -36,9 +36,9 @@ class Presence:
         self.id = self._core.database.run(self._renew)
         now = perf_counter()
         # A late beat means that the database was busy, or that this process was paused.
-        if self._writable_since is None or now - self.next_beat > 2 * self._interval:
+        if self._writable_since is None or now - self.next_beat > 2 * self.interval:
             self._writable_since = now
-        self.next_beat = now + self._interval
+        self.next_beat = now + self.interval
         watched = now - self._writable_since
 
         def sweep(tx: Transaction) -> int:

@@ -5,12 +5,14 @@ between the threads and the event loop only when the next job is of the other so
 """
 
 import asyncio
+import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import Context
 from queue import SimpleQueue
 from threading import Event, Lock, Thread
-from time import perf_counter, sleep
+from time import perf_counter
 
 from msgspec import structs
 
@@ -23,6 +25,7 @@ from ensue.worker.event_loop import EventLoop
 _PATROL_INTERVAL = 0.02
 _TIME_TO_UNWIND = 2.0
 """How long a cancelled coroutine has before it is left behind, as a thread is at once."""
+_TIME_TO_UNWIND_AT_STOP = 1.0
 
 
 class Slots:
@@ -31,17 +34,37 @@ class Slots:
     ) -> None:
         self.free = count
         self.backlog: deque[Run] = deque()
-        self.running: dict[Run, asyncio.Task[None] | None] = {}
+        self.running: dict[Run, None] = {}
         """Whoever pops a run, be it the runner or the watchdog, has its baton."""
         self.finished: deque[Run] = deque()
         self.left_behind: set[Run] = set()
         """Still executing, though their outcomes have been given and their slots replaced."""
+        self.stop_by = math.inf
+        """When the patrol ends what still runs. The worker's loop may be stuck behind it."""
+        self._withheld: deque[Run] = deque()
         self._attempts, self._loop, self._wake = attempts, loop, wake
         self._guard = Lock()
         self._for_threads: SimpleQueue[Run | None] = SimpleQueue()
         self._idle_threads = 0
-        self._busy, self._closed = Event(), False
-        Thread(target=self._patrol, name="ensue-timeouts", daemon=True).start()
+        self._threads: list[Thread] = []
+        self._busy, self._closed = Event(), Event()
+
+    @contextmanager
+    def patrolled(self) -> Iterator[None]:
+        """Jobs may be submitted inside this. Only hung handlers' threads outlive it."""
+        patrol = Thread(target=self._patrol, name="ensue-timeouts", daemon=True)
+        patrol.start()
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._closed.set()
+                self._busy.set()
+                for _ in range(self._idle_threads):
+                    self._for_threads.put(None)
+            patrol.join()
+            for thread in () if self.left_behind or self.running else self._threads:
+                thread.join()
 
     def submit(self, runs: list[Run]) -> None:
         with self._guard:
@@ -54,6 +77,10 @@ class Slots:
 
     def take_back(self, claimed_before: float) -> list[Run]:
         """Removes the unstarted jobs that have waited since then."""
+        withheld = [self._withheld.popleft() for _ in range(len(self._withheld))]
+        return withheld + self._unqueue(claimed_before)
+
+    def _unqueue(self, claimed_before: float) -> list[Run]:
         taken: list[Run] = []
         try:
             while self.backlog[0].claim.local_time < claimed_before:
@@ -88,7 +115,9 @@ class Slots:
             self._idle_threads -= reused
         if not reused:
             # Not a ThreadPoolExecutor, whose threads would keep the process alive if one hung.
-            Thread(target=self._serve, name="ensue-slot", daemon=True).start()
+            thread = Thread(target=self._serve, name="ensue-slot", daemon=True)
+            thread.start()
+            self._threads.append(thread)
         self._for_threads.put(run)
 
     def _serve(self) -> None:
@@ -99,19 +128,18 @@ class Slots:
                 run = self._finish(run)
             self._pass_on(run)
             with self._guard:
-                if self._closed:
+                if self._closed.is_set():
                     return
                 self._idle_threads += 1
 
     def _spawn(self, run: Run) -> None:
-        if run in self.running:  # or it timed out while the loop was blocked
-            loop = asyncio.get_running_loop()
-            self.running[run] = loop.create_task(self._aserve(run), context=Context())
-        else:
-            self.left_behind.discard(run)
+        asyncio.get_running_loop().create_task(self._aserve(run), context=Context())
 
     async def _aserve(self, run: Run) -> None:
+        # Set only now: a task that is cancelled before its first step would hand in no outcome.
+        run.task = asyncio.current_task()
         await self._attempts.aperform(run)
+        run.task = None
         following = self._finish(run)
         if following and following.handler.is_async:
             self._spawn(following)
@@ -135,31 +163,31 @@ class Slots:
         return following
 
     def _patrol(self) -> None:
-        while self._busy.wait() and not self._closed:
-            sleep(_PATROL_INTERVAL)
+        while self._busy.wait() and not self._closed.wait(_PATROL_INTERVAL):
             now = perf_counter()
-            for run, task in self.running.copy().items():
-                timeout = run.handler.timeout
-                if timeout and (late := now - run.started - timeout) > 0:
-                    error = JobTimeout(
-                        f"Timed out after {timeout:g} s. Raise timeout= if it needs more."
-                    )
-                    self._interrupt(run, task, error, patient=late < _TIME_TO_UNWIND)
+            if (overdue := now - self.stop_by) > 0:
+                self._withheld.extend(self._unqueue(math.inf))
+            for run in self.running.copy():
+                if overdue > 0:
+                    stopping = Snooze(0, "Its worker was stopping.")
+                    self._interrupt(run, stopping, patient=overdue < _TIME_TO_UNWIND_AT_STOP)
+                elif run.shared or not run.handler.transactional:  # or it awaits its transaction
+                    self._check_time(run, now)
             with self._guard:
-                if not (self.running or self.backlog or self._closed):
+                if not (self.running or self.backlog or self._closed.is_set()):
                     self._busy.clear()
 
-    def interrupt_all(self, *, patient: bool) -> None:
-        """Stops what has outlasted the grace period. It may run again at once, elsewhere."""
-        for run, task in self.running.copy().items():
-            self._interrupt(run, task, Snooze(0, "Its worker was stopping."), patient=patient)
+    def _check_time(self, run: Run, now: float) -> None:
+        timeout = run.handler.timeout
+        if timeout and (late := now - run.started - timeout) > 0:
+            error = JobTimeout(f"Timed out after {timeout:g} s. Raise timeout= if it needs more.")
+            self._interrupt(run, error, patient=late < _TIME_TO_UNWIND)
 
-    def _interrupt(
-        self, run: Run, task: asyncio.Task[None] | None, reason: Exception, *, patient: bool
-    ) -> None:
-        if task and run.interruption is None:
+    def _interrupt(self, run: Run, reason: Exception, *, patient: bool) -> None:
+        if run.interruption is None:
             run.interruption = reason
-            task.get_loop().call_soon_threadsafe(task.cancel)
+            if task := run.task:
+                task.get_loop().call_soon_threadsafe(task.cancel)
         if patient and run.handler.is_async:
             return
         self.left_behind.add(run)
@@ -170,14 +198,7 @@ class Slots:
         run.lines_written = len(stand_in.lines or ())
         if run.shared:
             run.shared.interrupt()
-        self._attempts.fail(stand_in, reason)
+        self._attempts.fail(stand_in, run.interruption)
         self.finished.append(stand_in)
         self._pass_on(self._next())
         self._wake()
-
-    def close(self) -> None:
-        with self._guard:
-            self._closed = True
-            self._busy.set()
-            for _ in range(self._idle_threads):
-                self._for_threads.put(None)

@@ -11,7 +11,7 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from time import perf_counter, sleep
 
 from ensue.errors import DatabaseUnavailable
@@ -32,6 +32,7 @@ class Checkpointer:
         self._turns = turns
         self._size_when_run = 0
         self._watch: tuple[Thread, Event] | None = None
+        self._guard = Lock()
 
     def run_if_due(self) -> None:
         """Call it while holding the turn, with no transaction open."""
@@ -72,11 +73,12 @@ class Checkpointer:
 
     def keep_watch(self) -> None:
         """Checkpoints from a thread too, for callers' connections, whose commits we never see."""
-        if self._watch is None:
-            stop = Event()
-            thread = Thread(target=self._patrol, args=(stop,), name="ensue-wal", daemon=True)
-            self._watch = thread, stop
-            thread.start()
+        with self._guard:
+            if self._watch is None:
+                stop = Event()
+                thread = Thread(target=self._patrol, args=(stop,), name="ensue-wal", daemon=True)
+                thread.start()
+                self._watch = thread, stop
 
     def _patrol(self, stop: Event) -> None:
         while not stop.wait(0.25):
@@ -91,7 +93,8 @@ class Checkpointer:
                     self._turns.end()
 
     def close(self) -> None:
-        if watch := self._watch:
-            self._watch = None
+        with self._guard:
+            watch, self._watch = self._watch, None
+        if watch:
             watch[1].set()
             watch[0].join(timeout=2)
