@@ -15,6 +15,7 @@ from threading import Event, Lock, Thread
 from time import perf_counter, sleep
 
 from ensue.errors import DatabaseUnavailable
+from ensue.storage.dialects.sqlite_fork import guard_forks
 from ensue.storage.dialects.sqlite_turns import Turns
 
 WAL_LIMIT = 4 * 2**20
@@ -33,6 +34,7 @@ class Checkpointer:
         self._size_when_run = 0
         self._watch: tuple[Thread, Event] | None = None
         self._guard = Lock()
+        guard_forks(database)
 
     def run_if_due(self) -> None:
         """Call it while holding the turn, with no transaction open."""
