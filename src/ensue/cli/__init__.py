@@ -1,5 +1,6 @@
 """The `ensue` command. So that help is quick, its modules import the engine only when they run."""
 
+import io
 import sys
 import traceback
 
@@ -10,6 +11,8 @@ from ensue.errors import EnsueError
 def main() -> None:
     from ensue.cli.root import run  # worker processes import this package, and need no Typer
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal is UTF-8
     try:
         run(sys.argv[1:])
     except EnsueError as error:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ensue.cli import worker
+from ensue.cli import jobs, migrate, status, worker
 
 cli = typer.Typer(
     help="Typed events, background jobs and sagas, in the database you already have.",
@@ -14,6 +14,9 @@ cli = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 cli.command()(worker.worker)
+cli.command()(status.status)
+cli.command()(migrate.migrate)
+cli.add_typer(jobs.cli, name="jobs")
 
 
 @cli.callback()

@@ -7,7 +7,7 @@ import os
 import sys
 import tomllib
 from dataclasses import dataclass
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -88,7 +88,10 @@ def _import(name: str, directory: Path) -> ModuleType:
 
 
 def _named_app(module: ModuleType, attribute: str) -> App:
-    found = reduce(lambda owner, name: getattr(owner, name, None), attribute.split("."), module)  # type: ignore[arg-type, return-value]
+    try:
+        found = attrgetter(attribute)(module)
+    except AttributeError:
+        found = None
     if isinstance(found, ensue.App):
         return found
     problem = "does not exist" if found is None else f"is a {type(found).__name__}, not an App"

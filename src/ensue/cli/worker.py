@@ -26,7 +26,8 @@ def worker(
     processes: Annotated[int, typer.Option(help="How many processes run jobs.")] = 1,
     concurrency: Annotated[int, typer.Option(help="How many jobs each runs at once.")] = 8,
     queue: Annotated[
-        list[str] | None, typer.Option(help="Serve only this queue. Repeat it for more.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Serve only this queue. Repeat it for more."),
     ] = None,
     burst: Annotated[bool, typer.Option("--burst", help="Stop once nothing is due.")] = False,
     max_time: Annotated[float | None, duration_option("Stop after this long.")] = None,

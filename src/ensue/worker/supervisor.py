@@ -93,7 +93,8 @@ def _in_thread(work: Callable[[], None]) -> Future[None]:
 
     def run() -> None:
         try:
-            ending.set_result(work())
+            work()
+            ending.set_result(None)
         except BaseException as error:
             ending.set_exception(error)
 
