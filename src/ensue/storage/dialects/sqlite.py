@@ -120,7 +120,7 @@ class SQLite(Dialect):
                 seen, changed_at = version, perf_counter()
                 yield
             # Waking a thread costs more than the question does, so ask less once all is quiet.
-            sleep(0.001 if perf_counter() - changed_at < 1 else 0.01)
+            sleep(0.001 if perf_counter() - changed_at < 0.1 else 0.01)
 
     def close(self) -> None:
         self._checkpointer.close()
