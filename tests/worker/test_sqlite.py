@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import ExitStack, closing
 from threading import Event, Thread
 
@@ -72,6 +73,24 @@ def test_eight_processes_that_read_then_write_see_no_lock_error(project, app, le
         """,
     )
     assert ledger() == list(range(200))
+
+
+@pytest.mark.pitfall("lite-busy")
+def test_back_to_back_transactional_handlers_do_not_shut_other_writers_out(app, url):
+    started, outsider = [], ensue.App(url)  # it shares no turns, like another process
+
+    @app.task(transactional=True)
+    def slow() -> None:
+        started.append(1)
+        time.sleep(0.4)
+
+    slow.enqueue_many([()] * 300)
+    with app.worker(concurrency=2), closing(outsider):
+        for n in range(2):
+            started.clear()
+            wait_until(lambda: started)
+            outsider.task(lambda: None, name=f"task{n}").enqueue()
+            assert len(started) < 35  # a gap is left after every five or so
 
 
 @pytest.mark.pitfall("lite-wal-reset")

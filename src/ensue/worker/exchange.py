@@ -64,13 +64,13 @@ class Exchange:
         return runs
 
     def _due_chores(self, tx: Transaction) -> list[Chore]:
-        asked = perf_counter()
         now, *times = tx.rows(self._look)[0]
-        self._clock = now, asked
+        answered = perf_counter()  # so times derived from it never run ahead of the database's
+        self._clock = now, answered
         pairs = zip(self._core.chores, times, strict=True)
         pending = [(c, time) for c, time in pairs if time is not None and not self._is_paused(c)]
         earliest = min((time for _, time in pending), default=math.inf)
-        self.next_chore = asked + (earliest - now) / MICROSECONDS
+        self.next_chore = answered + (earliest - now) / MICROSECONDS
         return [chore for chore, time in pending if time <= now]
 
     def _is_paused(self, chore: Chore) -> bool:

@@ -2,25 +2,46 @@
 
 from collections import deque
 from threading import Lock
+from time import perf_counter, sleep
 
 from ensue.errors import DatabaseUnavailable
 
 BUSY_TIMEOUT = 30
+
+_SPELL, _LEAST_SHARE_FREE = 2.0, 0.02
+_PAUSE = 0.12
+"""Just longer than the most that one of SQLite's waiters sleeps."""
 
 
 class Turns:
     """A lock that goes to whoever has waited longest.
 
     SQLite's own waiters sleep and try again, so handlers that write back to back would starve the
-    worker's heartbeat.
+    worker's heartbeat. Other processes can only wait that way, so after a spell in which the lock
+    was hardly ever free, it is left free until they have tried again.
     """
 
     def __init__(self) -> None:
         self._guard = Lock()
         self._taken = False
         self._waiting: deque[Lock] = deque()
+        self._spell_began = self._ended = perf_counter()
+        self._time_free = 0.0
 
     def take(self) -> None:
+        self._queue()
+        now = perf_counter()
+        self._time_free += now - self._ended
+        if (spell := now - self._spell_began) > _SPELL:
+            try:
+                if self._time_free < spell * _LEAST_SHARE_FREE:
+                    sleep(_PAUSE)
+            except BaseException:
+                self.end()
+                raise
+            self._spell_began, self._time_free = perf_counter(), 0
+
+    def _queue(self) -> None:
         with self._guard:
             if not self._taken:
                 self._taken = True
@@ -46,6 +67,7 @@ class Turns:
         self.end()  # the turn came just as we gave up
 
     def end(self) -> None:
+        self._ended = perf_counter()
         with self._guard:
             if self._waiting:
                 self._waiting.popleft().release()
