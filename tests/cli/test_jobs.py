@@ -1,0 +1,181 @@
+"""`ensue jobs`."""
+
+import json
+import subprocess
+
+import pytest
+
+on_sqlite = pytest.mark.only("sqlite")
+
+SHOP = """
+    import logging
+    from decimal import Decimal
+    import ensue
+    app = ensue.App()
+
+    @app.task
+    def pay(amount: Decimal) -> Decimal:
+        return amount * 2
+
+    @app.task(queue="mail", group="eu")
+    def mail(to: str):
+        logging.warning("Writing to %s", to)
+        raise ensue.Permanent(f"no such address: {to}")
+"""
+
+
+@pytest.fixture
+def shop(project):
+    """Job 1 has succeeded, 2 and 3 are dead, and 4 is ready."""
+    shop = project.write(SHOP)
+    shop.pay.enqueue(shop.Decimal("9.90"))
+    shop.mail.enqueue_many([("north",), ("south",)])
+    shop.app.drain()
+    shop.pay.enqueue(shop.Decimal(1))
+    return shop
+
+
+def states(shop):
+    return [job.state for job in reversed(shop.app.jobs.list())]
+
+
+def test_jobs_are_listed_shown_and_repaired(project, shop):
+    heading, *rows = project.run("jobs").stdout.splitlines()
+    assert heading.split()[:3] == ["Id", "Name", "State"]
+    assert [row.split()[2] for row in rows] == ["ready", "dead", "dead", "succeeded"]
+
+    job = json.loads(project.run("jobs", "show", 1, "--json").stdout)
+    assert (job["args"], job["result"]) == ({"amount": "9.90"}, "19.80")
+
+    assert project.run("jobs", "retry", 2).stdout == "Job 2 is ready.\n"
+    cancelled = project.run("jobs", "cancel", "--state", "ready", input="y\n")
+    assert cancelled.stdout.strip() == "Cancelled 2 jobs."
+    assert states(shop) == ["succeeded", "cancelled", "dead", "cancelled"]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("filters", "ids"),
+    [
+        ("--state DEAD", [3, 2]),
+        ("list --state ready,succeeded", [4, 1]),
+        ("--name pay --state ready", [4]),
+        ("--queue mail --search NORTH", [2]),
+        ("--group eu --before 3", [2]),
+        ("--limit 1", [4]),
+    ],
+)
+def test_filters(project, shop, filters, ids):
+    listed = json.loads(project.run("jobs", *filters.split(), "--json").stdout)
+    assert [job["id"] for job in listed] == ids
+
+
+@on_sqlite
+def test_a_cut_list_says_how_to_go_on(project, shop):
+    assert "--before 3" in project.run("jobs", "--limit", 2).stdout
+    assert "--before" not in project.run("jobs", "--limit", 4).stdout
+
+
+@on_sqlite
+def test_the_log_has_the_handlers_lines_and_its_traceback(project, shop):
+    shown = project.run("jobs", "log", 2).stdout
+    assert "Writing to north" in shown
+    assert "Traceback" in shown
+    lines = json.loads(project.run("jobs", "log", 1, "--json").stdout)
+    assert [line["kind"] for line in lines] == ["created", "started", "completed"]
+
+
+@on_sqlite
+@pytest.mark.parametrize("answer", ["n\n", "\n", ""])
+def test_a_bulk_change_needs_a_yes(project, shop, answer):
+    result = project.run("jobs", "retry", "--queue", "mail", input=answer)
+    assert result.returncode == 1
+    assert "Retry 2 jobs?" in result.stderr
+    assert "--yes" in result.stderr
+    assert states(shop).count("dead") == 2
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("command", "count"),
+    [("retry --search a", 2), ("cancel --search a", 1), ("cancel --state dead,succeeded", 2)],
+)
+def test_a_bulk_change_touches_as_many_as_it_said(project, shop, command, count):
+    before = states(shop)
+    result = project.run("jobs", *command.split(), input="y\n")
+    assert f" {count} job" in result.stderr
+    assert sum(old != new for old, new in zip(before, states(shop), strict=True)) == count
+
+
+@on_sqlite
+def test_it_asks_again_if_more_jobs_match_by_the_time_of_the_answer(project, shop):
+    pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
+    with project._spawn(("jobs", "cancel", "--name", "pay"), None, **pipes) as process:
+        assert process.stderr.read(13) == "Cancel 1 job?"
+        shop.pay.enqueue(shop.Decimal(2))
+        assert "Cancel 2 jobs?" in process.communicate("y\nn\n", 60)[1]
+    assert "cancelled" not in states(shop)
+
+
+@on_sqlite
+def test_yes_skips_the_question(project, shop):
+    result = project.run("jobs", "retry", "--state", "dead", "--yes")
+    assert (result.stdout, result.stderr) == ("Retried 2 jobs.\n", "")
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["cancel", "--yes"], "either job ids or filters"),
+        (["cancel", "--yes", "--search", " "], "either job ids or filters"),
+        (["cancel", "4", "--state", "dead"], "either job ids or filters"),
+        (["--state", "dead", "cancel"], "unexpected extra argument"),
+        (["cancel", "--yes", "--state", "failed"], "'failed' is not a state"),
+        (["show", "four"], "An id is a whole number"),
+        (["log", "99"], "There is no job 99"),
+    ],
+)
+def test_what_is_unclear_changes_nothing(project, shop, arguments, expected):
+    result = project.run("jobs", *arguments)
+    assert result.returncode != 0
+    assert expected in result.stderr
+    assert states(shop) == ["succeeded", "dead", "dead", "ready"]
+
+
+@on_sqlite
+def test_one_refused_id_does_not_stop_the_others(project, shop):
+    result = project.run("jobs", "retry", 1, 99, 3)
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 2)
+    assert states(shop) == ["succeeded", "dead", "ready", "ready"]
+
+
+@on_sqlite
+def test_stored_text_stays_text(project):
+    shop = project.write(SHOP)
+    shop.mail.using(queue="[/oops]").enqueue("[red]\x1b[2J\x9b\x07\r\u202e\nFORGED")
+    outputs = [project.run("worker", "--burst").stderr]
+    for command in ("jobs", "jobs show 1", "jobs log 1", "jobs --json", "jobs log 1 --json"):
+        outputs.append(project.run(*command.split()).stdout)
+    for output in outputs:
+        assert "[red]" in output
+        assert all(line.isprintable() for line in output.split("\n"))
+        assert "\nFORGED" not in output
+    assert "[/oops]" in project.run("status").stdout
+
+
+@on_sqlite
+def test_models_and_any_alphabet_can_be_shown(project):
+    shop = project.write("""
+        import ensue, pydantic
+        app = ensue.App()
+
+        class Address(pydantic.BaseModel):
+            city: str
+
+        @app.task
+        def ship(to: Address): ...
+    """)
+    shop.ship.enqueue(shop.Address(city="東京"))
+    assert json.loads(project.run("jobs", "--json").stdout)[0]["args"] == {"to": {"city": "東京"}}
+    assert r"\u6771" in project.run("jobs", env={"PYTHONIOENCODING": "latin-1"}).stdout
