@@ -35,7 +35,7 @@ _LOCK_HELD = Select(
     "{skip_locked}",
     where="(state = 'running') IS TRUE AND worker_id = :worker_id",
 )
-_COUNT_CRASH = Update("ensue_jobs", "crashes = crashes + 1, claim = NULL")
+_COUNT_CRASH = Update("ensue_jobs", "crashes = crashes + 1, claim = 0")
 _BLAME = Update("ensue_jobs", "error = :error")
 
 

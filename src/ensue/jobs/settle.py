@@ -23,7 +23,7 @@ _COUNT_FAILURE = Update(
 )
 _POSTPONE = Update(
     "ensue_jobs",
-    "state = 'scheduled', worker_id = NULL, crashes = 0, "
+    "state = 'scheduled', worker_id = 0, crashes = 0, "
     "run_at = {now} + given_delay, wake_at = {now} + given_delay",
     given=("delay",),
 )

@@ -13,8 +13,8 @@ BATCH = 1000
 
 _WAKE = Update("ensue_jobs", "state = 'ready', wake_at = NULL")
 _LOCK_DUE = Select("ensue_jobs", "id", "{skip_locked}", where="(wake_at <= {now}) IS TRUE")
-_RELEASE = Update("ensue_jobs", "state = 'ready', worker_id = NULL, claim = NULL")
-_BURY = Update("ensue_jobs", "state = 'dead', worker_id = NULL, finished_at = {now}")
+_RELEASE = Update("ensue_jobs", "state = 'ready', worker_id = 0, claim = 0")
+_BURY = Update("ensue_jobs", "state = 'dead', worker_id = 0, finished_at = {now}")
 _DEATHS = Select("ensue_jobs", "id, name, error, attempts, event_id, context")
 
 

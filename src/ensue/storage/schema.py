@@ -3,12 +3,13 @@
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, String, Table, Text, text
-from sqlalchemy.dialects.mysql import LONGTEXT
+from sqlalchemy.dialects.mysql import ENUM, LONGTEXT
 from sqlalchemy.types import TypeEngine
 
 VERSION = 1
 NAME_LENGTH = 200
 KEY_LENGTH = 255
+STATES = ("scheduled", "blocked", "ready", "running", "succeeded", "dead", "cancelled")
 
 metadata = MetaData()
 
@@ -21,6 +22,9 @@ def _label(length: int) -> TypeEngine[str]:
 
 
 _NAME, _KEY = _label(NAME_LENGTH), _label(KEY_LENGTH)
+# What a claim sets has a fixed size and is 0, not NULL, when unset. MySQL then updates the row in
+# place, which is twice as fast.
+_STATE = _label(9).with_variant(ENUM(*STATES), "mysql")
 
 
 def _id(*, generated: bool = True) -> Column[int]:
@@ -43,7 +47,7 @@ def _job_columns() -> list[Column[Any]]:
     return [
         _required("name", _NAME),
         _required("queue", _NAME),
-        _required("state", _label(9)),
+        _required("state", _STATE),
         _required("precedence", Integer, "0"),  # the priority, negated so that indexes ascend
         Column("group_name", _NAME),
         Column("payload", _TEXT),
@@ -53,7 +57,7 @@ def _job_columns() -> list[Column[Any]]:
         _required("attempts", Integer, "0"),  # those that have ended
         _required("created_at", BigInteger),
         _required("run_at", BigInteger),
-        Column("started_at", BigInteger),
+        _required("started_at", BigInteger, "0"),
         Column("finished_at", BigInteger),
         Column("error", _TEXT),
     ]
@@ -78,8 +82,8 @@ Table(
     Column("wake_at", BigInteger),  # set only while a chore has to come back to the row
     _required("failures", Integer, "0"),  # counted against the retry policy
     _required("crashes", Integer, "0"),
-    Column("worker_id", BigInteger),
-    Column("claim", BigInteger),
+    _required("worker_id", BigInteger, "0"),
+    _required("claim", BigInteger, "0"),
     _required("cancelling", Integer, "0"),
     Index("ensue_jobs_claim", "state", "lane", "precedence", "id"),
     _sparse("ensue_jobs_wake", "wake_at", "id"),

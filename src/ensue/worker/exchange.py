@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 
 from msgspec import structs
@@ -22,6 +23,8 @@ log = logging.getLogger("ensue")
 
 _random = random.SystemRandom()
 _PAUSE_AFTER_FAILED_CHORE = 1.0
+_WORTH_A_CONNECTION = 200
+"""So many outcomes are stored beside the next claim, as a server gives a session only one core."""
 
 
 class Exchange:
@@ -29,6 +32,7 @@ class Exchange:
         self._core, self._presence, self._claimer = core, presence, claimer
         self._database = core.database
         self._look = f"SELECT {{now}}, {', '.join(f'({chore.due})' for chore in core.chores)}"
+        self._one_writer = core.database.pool.dialect.one_writer
         self._clock = 0, 0.0
         self.next_chore = 0.0
         """When, by `perf_counter`, the earliest chore falls due."""
@@ -37,6 +41,12 @@ class Exchange:
 
     def trade(self, outcomes: list[Run], room: Room | None) -> list[Run]:
         """Stores the outcomes and returns new runs. With no `room`, it only stores."""
+        if room and len(outcomes) >= _WORTH_A_CONNECTION and not self._one_writer:
+            with ThreadPoolExecutor(1, "ensue-store") as beside:
+                storing = beside.submit(self._store, outcomes)
+                claimed = self.trade([], room)
+                storing.result()  # if this fails, the next heartbeat gives the claim back
+            return claimed
         due: list[Chore] = []
 
         def swap(tx: Transaction) -> list[Run]:
@@ -59,7 +69,7 @@ class Exchange:
         except Exception:
             if not outcomes:
                 raise
-            self._isolate(outcomes)
+            self._store(outcomes)
             return []
         return runs
 
@@ -98,7 +108,7 @@ class Exchange:
         time = then + int((now - local_then) * MICROSECONDS)
         return Claim(_random.getrandbits(62), self._presence.id, self._presence.name, time, now)
 
-    def _isolate(self, outcomes: list[Run]) -> None:
+    def _store(self, outcomes: list[Run]) -> None:
         """Halves a batch that the database refuses, so that one bad outcome sinks only itself."""
         try:
             self._database.run(lambda tx: settle(tx, self._core, outcomes))
@@ -106,8 +116,8 @@ class Exchange:
             raise
         except Exception as error:
             if len(outcomes) > 1:
-                self._isolate(outcomes[: len(outcomes) // 2])
-                self._isolate(outcomes[len(outcomes) // 2 :])
+                self._store(outcomes[: len(outcomes) // 2])
+                self._store(outcomes[len(outcomes) // 2 :])
                 return
             problem = InvalidPayload(f"The database refused this job's outcome: {error}")
             setback = Setback.of(problem, Verdict.REFUSED)

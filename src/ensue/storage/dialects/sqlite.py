@@ -17,7 +17,6 @@ from ensue.storage.dialects.sqlite_wal import WAL_LIMIT, Checkpointer
 from ensue.storage.statements import Batch, Insert, Move, Select, Update
 from ensue.storage.transaction import Params, Row, Transaction
 
-_MEASURE_INTERVAL = 0.01
 _REFUSALS = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -62,7 +61,7 @@ class SQLite(Dialect):
         self.forked()
 
     def forked(self) -> None:
-        self._turns, self._measured_at = Turns(), 0.0
+        self._turns = Turns()
         self._checkpointer = Checkpointer(Path(self.url.database or ""), self._turns)
 
     def configure(self, connection: sqlite3.Connection) -> None:
@@ -102,10 +101,7 @@ class SQLite(Dialect):
 
     def end_turn(self) -> None:
         try:
-            # Asking for the log's size makes Linux write its inode with the next commit.
-            if perf_counter() - self._measured_at > _MEASURE_INTERVAL:
-                self._checkpointer.run_if_due()
-                self._measured_at = perf_counter()
+            self._checkpointer.after_write()
         finally:
             self._turns.end()
 

@@ -7,7 +7,6 @@ readers, which automatic ones never do, so every version takes this path.
 """
 
 import logging
-import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -21,6 +20,9 @@ from ensue.storage.dialects.sqlite_turns import Turns
 WAL_LIMIT = 4 * 2**20
 """The log is cut back to this size whenever it restarts, so a larger one is due a checkpoint."""
 
+_WRITES_PER_LOG = 300
+"""About as many small commits as fit. Restarting the log before it must grow halves their cost."""
+_LOOK_INTERVAL = 0.01
 _READER_PATIENCE = 0.25
 
 log = logging.getLogger("ensue")
@@ -29,26 +31,36 @@ log = logging.getLogger("ensue")
 class Checkpointer:
     def __init__(self, database: Path, turns: Turns) -> None:
         self._uri = f"{database.as_uri()}?mode=rw"
-        self._wal = f"{database.resolve()}-wal"
+        self._wal = Path(f"{database.resolve()}-wal")
         self._turns = turns
-        self._size_when_run = 0
+        self._size_when_run = self._writes = 0
+        self._next_look = 0.0
         self._watch: tuple[Thread, Event] | None = None
         self._guard = Lock()
         guard_forks(database)
 
-    def run_if_due(self) -> None:
+    def after_write(self) -> None:
         """Call it while holding the turn, with no transaction open."""
-        if not (size := self._size_if_due()):
+        self._writes += 1
+        # Asking for the log's size makes Linux write its inode with the next commit.
+        if self._writes >= _WRITES_PER_LOG or perf_counter() > self._next_look:
+            self._run_if_due()
+            self._next_look = perf_counter() + _LOOK_INTERVAL
+
+    def _run_if_due(self) -> None:
+        size = self._size_if_due()
+        if not size and self._writes < _WRITES_PER_LOG:
             return
+        self._writes = 0
         try:
             self._checkpoint(outwait_readers=size > 2 * WAL_LIMIT)
-            self._size_when_run = size
+            self._size_when_run = size or self._size_when_run
         except sqlite3.Error as error:  # the commit stands, and the next one tries again
             log.debug("Checkpoint put off: %s", error)
 
     def _size_if_due(self) -> int:
         try:
-            size = os.stat(self._wal).st_size  # noqa: PTH116 - after every commit; Path is slower
+            size = self._wal.stat().st_size
         except FileNotFoundError:
             return 0
         if size < self._size_when_run:
@@ -90,7 +102,7 @@ class Checkpointer:
                 except DatabaseUnavailable:
                     continue
                 try:
-                    self.run_if_due()
+                    self._run_if_due()
                 finally:
                     self._turns.end()
 
