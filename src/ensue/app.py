@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Unpack
@@ -14,7 +13,7 @@ from ensue.jobs.namespace import Jobs
 from ensue.jobs.status import Status, read_status
 from ensue.module import Module
 from ensue.storage.database import Database
-from ensue.storage.twins import twin
+from ensue.storage.twins import off_loop_block, twin
 from ensue.wiring import Wiring
 from ensue.worker.background import BackgroundWorker
 from ensue.worker.loop import Until, Worker
@@ -54,22 +53,23 @@ class App(Module):
         self.jobs = Jobs(self._core)
         self.events = Events(self._core, self._wired.publisher)
 
+    def _attach(self, wiring: Wiring) -> None:
+        if self._wiring not in (None, wiring):
+            raise ConfigurationError("An App cannot be included in another. Make it a Module.")
+        super()._attach(wiring)
+
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """Commits when the block ends. Ensue's calls inside it join it by themselves."""
-        with self._database.transaction() as shared:
+        with self._database.transaction() as shared, self._database.joining(shared):
             yield shared.connection
 
     @asynccontextmanager
     async def atransaction(self) -> AsyncIterator[None]:
         """Groups the `a…` calls inside it. To add SQL of your own, pass them `tx=` instead."""
-        shared, succeeded = await asyncio.to_thread(self._database.begin), False
-        try:
+        async with off_loop_block(self._database.transaction()) as shared:
             with self._database.joining(shared):
                 yield
-            succeeded = True
-        finally:
-            await asyncio.to_thread(self._database.finish, shared, commit=succeeded)
 
     def drain(self, **options: Unpack[WorkerOptions]) -> int:
         """Runs jobs, by default one at a time, until nothing is due or in flight.

@@ -102,6 +102,12 @@ class Module:
         inner = inspect.unwrap(fn)
         if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
             raise ConfigurationError(f"{label(fn)} needs a `yield` between set-up and tear-down.")
+        try:
+            signature_of(fn).bind()
+        except TypeError:
+            raise ConfigurationError(
+                f"{label(fn)} is called with no arguments. Remove its parameters."
+            ) from None
         self._add(lambda wiring: wiring.core.lifespans.append(_manager(fn)))
         return fn
 

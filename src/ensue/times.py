@@ -1,6 +1,5 @@
 """Durations and instants, as callers give them and as the database keeps them."""
 
-import math
 from datetime import UTC, datetime, timedelta
 
 from ensue.errors import ConfigurationError
@@ -9,13 +8,14 @@ Duration = float | timedelta
 
 MICROSECONDS = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST = datetime.max.replace(tzinfo=UTC)
 _LONGEST = timedelta(days=365_000).total_seconds()
 
 
 def seconds(duration: Duration, what: str, *, positive: bool = False) -> float:
     """A duration in seconds. `what` names it in the error."""
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+    if isinstance(value, bool) or not isinstance(value, int | float):
         raise ConfigurationError(f"{what} takes seconds or a timedelta, not {duration!r}.")
     if not 0 <= value <= _LONGEST or (positive and value == 0):
         least = "more than zero" if positive else "zero or more"
@@ -34,7 +34,7 @@ def stamp(moment: datetime, what: str) -> int:
             f"{what} takes a datetime with a time zone, not {moment!r}. "
             "A naive one is ambiguous: add tzinfo=, as in datetime.now(UTC)."
         )
-    return (moment - _EPOCH) // timedelta(microseconds=1)
+    return min(moment - _EPOCH, _LAST - _EPOCH) // timedelta(microseconds=1)
 
 
 def instant(stored: int) -> datetime:

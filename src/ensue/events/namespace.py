@@ -3,7 +3,7 @@
 import builtins
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import structs
 
@@ -14,10 +14,10 @@ from ensue.events import stored
 from ensue.events.publish import Publisher
 from ensue.events.stored import StoredEvent
 from ensue.jobs.core import Core
-from ensue.jobs.filters import several
-from ensue.jobs.namespace import check_id, check_page
+from ensue.jobs.filters import check_id, several
+from ensue.jobs.namespace import check_page
 from ensue.jobs.run import storable
-from ensue.messages import Event
+from ensue.messages import Event, family
 from ensue.storage.twins import twin
 
 
@@ -41,12 +41,12 @@ class Events:
     def list(
         self, *, type: Any = None, limit: int | None = 100, before: int | None = None
     ) -> builtins.list[EventRecord]:
-        """The newest first. `type` is a class, with its subclasses, or a name, or several."""
+        """The newest first. `type` is a class (with subclasses), a name, a union or several."""
         where, params = _of_type(type)
         sql = f"""SELECT {stored.COLUMNS} FROM ensue_events WHERE {where} AND id < :before
             ORDER BY id DESC LIMIT :limit"""
         rows = self._database.read(lambda tx: tx.rows(sql, **params, **check_page(limit, before)))
-        asked = tuple(each for each in several(type) if not isinstance(each, str))
+        asked = tuple(each for each in _choices(type) if not isinstance(each, str))
         return [self._record(StoredEvent(*row), asked) for row in rows]
 
     def count(self, *, type: Any = None) -> int:
@@ -65,8 +65,12 @@ class Events:
         return EventRecord(**structs.asdict(found.envelope()), event=event, data=data)
 
 
+def _choices(types: Any) -> list[Any]:
+    return several(get_args(types) or types)
+
+
 def _of_type(types: Any) -> tuple[str, dict[str, str]]:
-    names = {name for each in several(types) for name in _names(each)}
+    names = {name for each in _choices(types) for name in _names(each)}
     if not names or "Event" in names:
         return "TRUE", {}
     params = {f"name_{index}": name for index, name in enumerate(sorted(names))}
@@ -77,8 +81,7 @@ def _names(given: Any) -> Iterator[str]:
     if isinstance(given, str):
         yield storable(given.strip())
     elif isinstance(given, type) and issubclass(given, Event):
-        yield from given.__ensue__.names
-        for subclass in given.__subclasses__():
-            yield from _names(subclass)
+        for member in family(given):
+            yield from member.__ensue__.names
     else:
         raise ConfigurationError(f"type= takes an Event class or a stored name, not {given!r}.")

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from ensue.codec import encode_message
 from ensue.errors import ConfigurationError, InvalidPayload
 from ensue.events import stored
@@ -16,12 +18,14 @@ from ensue.jobs.effects import Effect
 from ensue.jobs.options import check_label, check_priority
 from ensue.jobs.task import split
 from ensue.messages import Event, Message
+from ensue.storage.database import Database
 from ensue.storage.schema import KEY_LENGTH
 from ensue.storage.statements import Insert, bound
 from ensue.storage.transaction import Transaction
 
 log = logging.getLogger("ensue")
 
+_MOST_DEATHS_IN_A_CHAIN = 3
 _KEY_HOLDER = "SELECT id FROM ensue_events WHERE held_key = :key"
 
 
@@ -51,6 +55,7 @@ class Publisher:
         self._core, self._bus = core, bus
         self._classes: dict[str, type[Event]] = {}
         self._headings: dict[type, tuple[str, str | None, int]] = {}
+        self.introduce(JobDied)
 
     def publish(
         self,
@@ -62,18 +67,20 @@ class Publisher:
     ) -> Sequence[int]:
         if isinstance(events, Event):
             raise InvalidPayload("publish_many takes a list of events. For one, use publish.")
+        if key is not None:
+            key = check_label(key, "idempotency_key", KEY_LENGTH)
         drafts = self._vet(
-            list(events), None if priority is None else check_priority(priority), meta
+            list(events), None if priority is None else check_priority(priority), meta, tx
         )
         if key is None:
             return self._core.database.run(
                 partial(store, drafts=drafts), tx, atomic=len(drafts) > 1
             )
-        key = check_label(key, "idempotency_key", KEY_LENGTH)
-        return [self._core.database.run(lambda t: _store_once(t, drafts[0], key), tx, atomic=False)]
+        database = self._core.database
+        return [database.run(lambda t: _store_once(database, t, drafts[0], key), tx, atomic=False)]
 
     def prepare(self, messages: Sequence[Message]) -> list[Effect]:
-        return [(store, draft) for draft in self._vet(messages, None, None)]
+        return [(store, draft) for draft in self._vet(messages, None, None, None)]
 
     def announce(self, tx: Transaction, deaths: Sequence[Death]) -> None:
         causes = stored.fetch(tx, list({death.event_id for death in deaths if death.event_id}))
@@ -84,6 +91,9 @@ class Publisher:
                 if source.name == JobDied.__ensue__.name:
                     continue  # or a failing JobDied subscriber would feed itself for ever
                 cause = Cause.decode(source.context).through(source.id)
+            if cause.deaths >= _MOST_DEATHS_IN_A_CHAIN:
+                continue  # likewise, by way of the jobs and events that it makes
+            cause = structs.replace(cause, deaths=cause.deaths + 1)
             event = JobDied(job_id=job_id, name=name, error=error or "", attempts=attempts)
             payload = encode_message(event)
             drafts.append(Draft(*self._heading(JobDied), None, job_id, cause.encode(), payload))
@@ -106,14 +116,19 @@ class Publisher:
 
     def _heading(self, cls: type) -> tuple[str, str | None, int]:
         if not issubclass(cls, Event):
-            raise InvalidPayload(f"Only an instance of an Event can be published, not {cls!r}.")
+            given = "a class" if issubclass(cls, type) else f"a {cls.__name__}"
+            raise InvalidPayload(f"Only an instance of an Event can be published, not {given}.")
         self.introduce(cls)
         info = cls.__ensue__
         self._headings[cls] = info.name, " ".join(info.lineage[1:]) or None, info.version
         return self._headings[cls]
 
     def _vet(
-        self, events: Sequence[Any], priority: int | None, meta: Mapping[str, Any] | None
+        self,
+        events: Sequence[Any],
+        priority: int | None,
+        meta: Mapping[str, Any] | None,
+        tx: object,
     ) -> list[Draft]:
         """Encodes them all, and only then lets the listeners see them, and perhaps veto."""
         job_id, cause = origin()
@@ -128,9 +143,16 @@ class Publisher:
             )
             for event in events
         ]
+        if tx is None:
+            self._dispatch(events)
+        elif any(map(self._bus.listeners, set(map(type, events)))):
+            with self._core.database.borrowing(tx):  # what listeners send commits with the event
+                self._dispatch(events)
+        return drafts
+
+    def _dispatch(self, events: Sequence[Event]) -> None:
         for event in events:
             self._bus.dispatch(event)
-        return drafts
 
     def _tell_listeners(self, event: Event) -> None:
         try:
@@ -151,12 +173,12 @@ def store(tx: Transaction, drafts: Sequence[Draft]) -> list[int]:
     return ids
 
 
-def _store_once(tx: Transaction, draft: Draft, key: str) -> int:
+def _store_once(database: Database, tx: Transaction, draft: Draft, key: str) -> int:
     """A unique index could make a caller wait, so in their transaction the router enforces it."""
     columns = {**draft._asdict(), "idempotency_key": key, "held_key": key if tx.own else None}
     payload = columns.pop("payload")
     shape = _shape(tuple(columns), ("payload",), unless_taken=tx.own)
-    while not (first := tx.value(_KEY_HOLDER, key=key)):
+    while not (first := database.read_beside(tx, lambda t: t.value(_KEY_HOLDER, key=key))):
         if ids := tx.insert(shape, columns, [payload]):
             return ids[0]
     return int(first)

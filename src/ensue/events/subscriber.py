@@ -1,6 +1,7 @@
 """A durable handler of events: each delivery is a job of its own."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
@@ -15,7 +16,13 @@ from ensue.jobs.options import HandlerOptions
 from ensue.jobs.retry import Snooze
 from ensue.jobs.run import Run
 from ensue.messages import Event
-from ensue.signatures import accepted_types, remember_scope
+from ensue.signatures import (
+    UnresolvedAnnotation,
+    accepted_types,
+    label,
+    remember_scope,
+    signature_of,
+)
 from ensue.storage.transaction import Transaction
 
 _WAIT_FOR_OTHER_CODE = 30
@@ -31,12 +38,25 @@ class Subscriber(Handler):
     kind = "subscriber"
 
     def __init__(self, fn: Callable[..., Any], prefix: str, options: SubscriberOptions) -> None:
+        if isinstance(fn, type):
+            raise ConfigurationError(
+                f"The class {label(fn)} is no subscriber. Did you mean on={label(fn)}?"
+            )
         super().__init__(fn, prefix, options)
         remember_scope(fn)
         self._on = options.get("on")
         self.start = options.get("start", "now")
         if self.start not in ("now", "beginning"):
             raise ConfigurationError(f'start= is "now" or "beginning", not {self.start!r}.')
+        try:
+            signature_of(fn).bind(None)
+        except TypeError:
+            raise ConfigurationError(
+                f"The subscriber {label(fn)} must take the event as its only required argument. "
+                "For the rest, use current_job(), or pass the method of an instance."
+            ) from None
+        with suppress(UnresolvedAnnotation):  # its class may come later in the module
+            accepted_types(fn, Event, self._on)
 
     @cached_property
     def types(self) -> tuple[type[Event], ...]:

@@ -17,6 +17,8 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     causation_id: int | None = None
     depth: int = 0
     """How many events lie between it and the start of its chain."""
+    deaths: int = 0
+    """How many of those announced a dead letter."""
 
     def with_meta(self, meta: Mapping[str, Any] | None) -> "Cause":
         if not meta:
@@ -29,7 +31,8 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def through(self, event_id: int) -> "Cause":
         """What an event with this cause hands down to its subscribers."""
-        return Cause(self.meta, self.correlation_id or event_id, event_id, self.depth + 1)
+        first = self.correlation_id or event_id
+        return Cause(self.meta, first, event_id, self.depth + 1, self.deaths)
 
     def encode(self) -> str | None:
         return None if self is NO_CAUSE or self == NO_CAUSE else msgspec.json.encode(self).decode()

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from ensue.envelope import Envelope
-from ensue.errors import InvalidState
+from ensue.errors import ConfigurationError, InvalidState
 from ensue.jobs.cause import NO_CAUSE, Cause
 from ensue.jobs.run import Line, Run, storable
 
@@ -71,15 +71,23 @@ class JobContext:
             return shared
         raise InvalidState(f"{self.name} has no transaction. Declare it with transactional=True.")
 
-    def log(self, message: str, level: int = logging.INFO) -> None:
+    def log(self, message: str, level: int | str = logging.INFO) -> None:
         """Adds a line to the job's log, whatever `logging` is set to show."""
-        run = self._run
+        run, level = self._run, _level(level)
         if run.lines is None:
             run.lines = []
         if len(run.lines) == MOST_LINES:
             level, message = logging.WARNING, f"Only {MOST_LINES:,} lines an attempt are kept."
         if len(run.lines) <= MOST_LINES:
             run.lines.append(Line(perf_counter(), level, storable(str(message), LONGEST_LINE)))
+
+
+def _level(given: int | str) -> int:
+    names = logging.getLevelNamesMapping
+    level = names().get(given.strip().upper()) if isinstance(given, str) else given
+    if not isinstance(level, int) or not 0 <= level < 2**31:
+        raise ConfigurationError(f'level is one of logging\'s, such as "warning", not {given!r}.')
+    return level
 
 
 def current_job() -> JobContext:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, TypedDict
 
-from ensue.errors import ConfigurationError
+from ensue.errors import ConfigurationError, NotFound
 from ensue.jobs.core import Core
 from ensue.jobs.options import refuse_unknown
 from ensue.jobs.records import HISTORY_STATES, STATES
@@ -40,15 +40,15 @@ class Selection:
             _state(state) for state in several(filters.get("state"))
         ] or STATES
         self._any("name", [n for each in several(filters.get("name")) for n in _names(core, each)])
-        self._any("queue", several(filters.get("queue")))
-        self._any("group_name", several(filters.get("group")))
-        self._any("event_id", several(filters.get("event_id")))
-        self._any("parent_id", several(filters.get("parent_id")))
+        self._any("queue", [str(each).strip() for each in several(filters.get("queue"))])
+        self._any("group_name", [str(each).strip() for each in several(filters.get("group"))])
+        self._any("event_id", [check_id(i, "event") for i in several(filters.get("event_id"))])
+        self._any("parent_id", [check_id(i, "job") for i in several(filters.get("parent_id"))])
         if (since := filters.get("since")) is not None:
             self._conditions.append(f"run_at >= {self._bind(stamp(since, 'since='))}")
         if (until := filters.get("until")) is not None:
             self._conditions.append(f"run_at <= {self._bind(stamp(until, 'until='))}")
-        if search := (filters.get("search") or "").strip():
+        if search := str(filters.get("search") or "").strip():
             self._search(search)
 
     def where(self, *only: str) -> dict[str, str]:
@@ -81,6 +81,13 @@ class Selection:
         places = ("name", f"COALESCE(payload, {event})", "error")
         likes = (f"lower({place}) LIKE lower({pattern}) ESCAPE '!'" for place in places)
         self._conditions.append(f"({' OR '.join(likes)})")
+
+
+def check_id(given: object, what: str) -> int:
+    text = str(given).strip()
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise NotFound(f"There is no {what} {given!r:.40}. An id is a whole number.")
+    return int(text)
 
 
 def several(value: Any) -> list[Any]:

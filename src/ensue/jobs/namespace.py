@@ -10,7 +10,7 @@ from typing import Unpack
 from ensue.errors import ConfigurationError, InvalidState, NotFound
 from ensue.jobs import records, repairs
 from ensue.jobs.core import Core
-from ensue.jobs.filters import Filters, Selection
+from ensue.jobs.filters import Filters, Selection, check_id
 from ensue.jobs.records import COLUMNS, FINAL_STATES, Job, LogLine
 from ensue.jobs.transitions import BATCH
 from ensue.storage.transaction import Transaction
@@ -78,14 +78,14 @@ class Jobs:
 
     def wait(self, job_id: int, timeout: Duration | None = None) -> Job:
         """The job, once it has succeeded, died or been cancelled. Raises TimeoutError."""
-        pauses = _pauses(job_id, timeout)
+        pauses = self._pauses(job_id, timeout)
         while (job := self.get(job_id)).state not in FINAL_STATES:
             sleep(next(pauses))
         return job
 
     async def await_(self, job_id: int, timeout: Duration | None = None) -> Job:
         """`wait`'s twin. It holds no thread while it waits."""
-        pauses = _pauses(job_id, timeout)
+        pauses = self._pauses(job_id, timeout)
         while (job := await self.aget(job_id)).state not in FINAL_STATES:
             await asyncio.sleep(next(pauses))
         return job
@@ -93,6 +93,18 @@ class Jobs:
     aget, alist, acount, alog = twin(get), twin(list), twin(count), twin(log)
     aretry, acancel = twin(retry), twin(cancel)
     aretry_all, acancel_all = twin(retry_all), twin(cancel_all)
+
+    def _pauses(self, job_id: int, timeout: Duration | None) -> Iterator[float]:
+        if self._database.ambient:
+            raise InvalidState(
+                f"Job {job_id} may be held up by this open transaction. Wait after the block."
+            )
+        began, pause = perf_counter(), 0.001
+        limit = float("inf") if timeout is None else seconds(timeout, "timeout")
+        while (left := limit - (perf_counter() - began)) > 0:
+            yield min(pause, left)
+            pause = min(pause * 2, 0.1)
+        raise TimeoutError(f"Job {job_id} did not finish in {limit:g} s. Is a worker running?")
 
     def _get(self, tx: Transaction, job_id: int) -> Job:
         sql = " UNION ALL ".join(f"SELECT {c} FROM {t} WHERE id = :id" for t, c in COLUMNS.items())
@@ -120,13 +132,6 @@ class Jobs:
         return sum(self._database.run(partial(repair, ids=batch)) for batch in batches)
 
 
-def check_id(given: object, what: str) -> int:
-    text = str(given).strip()
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise NotFound(f"There is no {what} {given!r:.40}. An id is a whole number.")
-    return int(text)
-
-
 def check_page(limit: int | None, before: int | None) -> dict[str, int]:
     if limit is not None and (not isinstance(limit, int) or limit < 0):
         raise ConfigurationError(f"limit is a whole number from 0, or None, not {limit!r}.")
@@ -134,12 +139,3 @@ def check_page(limit: int | None, before: int | None) -> dict[str, int]:
         "limit": LAST_ID if limit is None else min(limit, LAST_ID),
         "before": LAST_ID if before is None else check_id(before, "id"),
     }
-
-
-def _pauses(job_id: int, timeout: Duration | None) -> Iterator[float]:
-    began, pause = perf_counter(), 0.001
-    limit = float("inf") if timeout is None else seconds(timeout, "timeout")
-    while (left := limit - (perf_counter() - began)) > 0:
-        yield min(pause, left)
-        pause = min(pause * 2, 0.1)
-    raise TimeoutError(f"Job {job_id} did not finish in {limit:g} s. Is a worker running?")

@@ -46,7 +46,7 @@ def refuse_unknown(given: Mapping[str, object], known: Any, owner: str) -> None:
 
 
 def check_label(label: object, what: str, length: int = NAME_LENGTH) -> str:
-    if isinstance(label, str) and 0 < len(label) <= length and label.isprintable():
+    if isinstance(label, str) and label.strip() and len(label) <= length and label.isprintable():
         return label
     raise ConfigurationError(
         f"{what} must be text of 1 to {length} printable characters, not {label!r:.60}."
@@ -66,5 +66,5 @@ def check_filing(options: Filing) -> tuple[str, int, str | None]:
     return (
         check_label(options.get("queue", "default"), "queue").strip(),
         check_priority(options.get("priority", 0)),
-        None if group in (None, "") else check_label(group, "group"),
+        None if group in (None, "") else check_label(group, "group").strip(),
     )

@@ -4,9 +4,11 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ensue.codec import decode_plain, decode_result
 from ensue.errors import EnsueError
@@ -106,7 +108,7 @@ def _job(core: Core, row: dict[str, Any], event: Row | None) -> Job:
         result=result,
         created_at=instant(row["created_at"]),
         run_at=instant(row["run_at"]),
-        started_at=row["started_at"] and instant(row["started_at"]),
+        started_at=instant(row["started_at"]) if row["started_at"] else None,
         finished_at=row["finished_at"] and instant(row["finished_at"]),
         meta=dict(cause.meta),
         event_id=row["event_id"],
@@ -125,8 +127,17 @@ def log_of(tx: Transaction, job: Job) -> list[LogLine]:
     ]
     if job.state in ("running", "succeeded") and job.started_at:
         started = log.started_by(job.runner or "a worker that is gone")
-        lines.insert(0, LogLine(job.started_at, "started", "INFO", job.attempts, started))
+        lines.append(LogLine(job.started_at, "started", "INFO", job.attempts, started))
     if job.state == "succeeded" and job.finished_at:
         lines.append(LogLine(job.finished_at, "completed", "INFO", job.attempts, "Completed"))
-    lines.sort(key=lambda line: line.time)
-    return [LogLine(job.created_at, "created", "INFO", None, "Created"), *lines]
+    return _in_order([LogLine(job.created_at, "created", "INFO", None, "Created"), *lines])
+
+
+def _in_order(written: list[LogLine]) -> list[LogLine]:
+    """An attempt's times are a worker's estimate of the clock, so they order only its own lines."""
+    lines: list[LogLine] = []
+    for attempt, alike in groupby(written, key=attrgetter("attempt")):
+        for line in sorted(alike, key=attrgetter("time")) if attempt else alike:
+            time = max(line.time, lines[-1].time) if lines else line.time
+            lines.append(structs.replace(line, time=time))
+    return lines

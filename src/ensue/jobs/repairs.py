@@ -9,7 +9,7 @@ from ensue.storage.transaction import Transaction
 
 _LOCK = Select("ensue_jobs", "id, state", "{for_update}")
 _ASK_TO_STOP = Update("ensue_jobs", "cancelling = 1")
-_RUN_NOW = "state = 'ready', wake_at = NULL, run_at = {now}, claim = NULL"
+_RUN_NOW = "state = 'ready', wake_at = NULL, run_at = {now}, claim = 0"
 _HASTEN = Update("ensue_jobs", _RUN_NOW)
 _REVIVE = Update("ensue_jobs", f"{_RUN_NOW}, failures = 0, crashes = 0, finished_at = NULL")
 _RESTORE = Move(

@@ -21,7 +21,7 @@ class Retry:
     def __post_init__(self) -> None:
         if type(self.times) is not int or self.times < 0:
             raise ConfigurationError(f"Retry's times is a whole number from 0, not {self.times!r}.")
-        if not 0 <= self.jitter <= 1:
+        if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
             raise ConfigurationError(f"Retry's jitter is from 0 to 1, not {self.jitter!r}.")
         self.wait_after(1)
 

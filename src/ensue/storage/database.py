@@ -9,7 +9,7 @@ from typing import TypeVar
 from sqlalchemy import URL, Engine
 
 from ensue.storage import migrations, urls
-from ensue.storage.joined import join
+from ensue.storage.joined import Ambient, Joined, join
 from ensue.storage.pool import Pool
 from ensue.storage.shared import Shared
 from ensue.storage.transaction import Transaction
@@ -28,7 +28,7 @@ class Database:
         self._migrate = migrate
         self._pool: Pool | None = None
         self._opening = Lock()
-        self._ambient: ContextVar[Shared | None] = ContextVar("transaction", default=None)
+        self._ambient: ContextVar[Ambient | None] = ContextVar("transaction", default=None)
         self._declarations: list[Work[None]] = []
         self._revision, self._prepared_revision = 0, -1
         self.wakers: list[Callable[[], None]] = []
@@ -43,7 +43,7 @@ class Database:
         return self._pool
 
     @property
-    def ambient(self) -> Shared | None:
+    def ambient(self) -> Ambient | None:
         """The transaction that calls made here join by themselves."""
         shared = self._ambient.get()
         return shared if shared is not None and not shared.closed else None
@@ -74,6 +74,12 @@ class Database:
     def read(self, work: Work[T]) -> T:
         return self.run(work, atomic=False)
 
+    def read_beside(self, tx: Transaction, work: Work[T]) -> T:
+        """Reads what is committed. A caller's isolation level could make that lock, or fail."""
+        if not isinstance(tx, Joined) or isinstance(tx, Shared) or tx.dialect.one_writer:
+            return work(tx)
+        return tx.wait_for(lambda: self.pool.run(work, atomic=False)[0])
+
     def _committed(self, tx: Transaction) -> None:
         if tx.made_work:
             for wake in self.wakers:
@@ -95,7 +101,7 @@ class Database:
             self._committed(shared)
 
     @contextmanager
-    def joining(self, shared: Shared) -> Iterator[None]:
+    def joining(self, shared: Ambient) -> Iterator[None]:
         token = self._ambient.set(shared)
         try:
             yield
@@ -103,16 +109,27 @@ class Database:
             self._ambient.reset(token)
 
     @contextmanager
-    def transaction(self) -> Iterator[Shared]:
-        """Begins the ambient transaction, or a savepoint if there is one already."""
-        if shared := self.ambient:
-            with shared.connection.begin_nested():
-                yield shared
+    def borrowing(self, tx: object) -> Iterator[None]:
+        """Makes the caller's transaction the ambient one, for code that is not handed `tx`."""
+        self.run(lambda _: None, tx)  # for the set-up, which ambient calls take as done
+        borrowed = Ambient(self.pool.dialect, join(self.pool.dialect, tx).connection)
+        try:
+            with self.joining(borrowed):
+                yield
+        finally:
+            borrowed.closed = True
+
+    @contextmanager
+    def transaction(self) -> Iterator[Ambient]:
+        """Begins a transaction to be `joining`, or a savepoint in the ambient one."""
+        if outer := self.ambient:
+            outer.dialect.adopt(outer.connection, writing=True)
+            with outer.connection.begin_nested():
+                yield outer
             return
         shared, succeeded = self.begin(), False
         try:
-            with self.joining(shared):
-                yield shared
+            yield shared
             succeeded = True
         finally:
             self.finish(shared, commit=succeeded)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from threading import RLock
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from sqlalchemy import Connection, text
 from sqlalchemy.util import await_only
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
     from sqlalchemy.orm import Session, scoped_session
 
+T = TypeVar("T")
 Tx: TypeAlias = (
     "Connection | Session | scoped_session[Any] "
     "| AsyncConnection | AsyncSession | async_scoped_session[Any]"
@@ -45,12 +47,21 @@ class Joined(Transaction):
     def blocks_other_connections(self) -> bool:
         return self.dialect.one_writer and in_transaction(self.connection)
 
-    def wait_for(self, blocking: Callable[[], None]) -> None:
+    def wait_for(self, blocking: Callable[[], T]) -> T:
         """Runs work of ours without holding up the event loop that an async caller is on."""
         if self.connection.dialect.is_async:
-            await_only(asyncio.to_thread(blocking))
-        else:
-            blocking()
+            return await_only(asyncio.to_thread(blocking))
+        return blocking()
+
+
+class Ambient(Joined):
+    """One that calls join by themselves, until it is closed."""
+
+    def __init__(self, dialect: Dialect, connection: Connection) -> None:
+        super().__init__(dialect, connection)
+        self.closed = False
+        self.in_use = RLock()
+        """Held around each call that joins it, as those may come from several threads."""
 
 
 def join(dialect: Dialect, tx: object) -> Joined:

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from threading import Lock, RLock
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, event
 
 from ensue.errors import InvalidState
-from ensue.storage.joined import Joined
+from ensue.storage.joined import Ambient
 from ensue.storage.pool import Pool
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 
-class Shared(Joined):
+class Shared(Ambient):
     """Behind `app.transaction()` and `transactional=True`."""
 
     def __init__(self, pool: Pool) -> None:
         with pool.connecting():
             connection = pool.engine.connect()
         super().__init__(pool.dialect, connection)
-        self.open, self.closed = True, False
-        self.in_use = RLock()
-        """Held around each call that joins it, as those may come from several threads."""
+        self.open = True
         self._session: Session | None = None
         self._turn = Lock()
         try:

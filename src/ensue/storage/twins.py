@@ -2,7 +2,10 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from contextvars import ContextVar, copy_context
 from typing import Any, ParamSpec, TypeVar
 
 from ensue.storage.joined import async_target
@@ -10,12 +13,45 @@ from ensue.storage.joined import async_target
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_block_thread: ContextVar[list[Executor] | None] = ContextVar("block_thread", default=None)
+"""Emptied when the block ends, for the sake of tasks that outlive it."""
+
+
+def _in_thread(call: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    threads = _block_thread.get()
+    return asyncio.get_running_loop().run_in_executor(
+        threads[0] if threads else None, functools.partial(copy_context().run, call, *args)
+    )
+
 
 async def off_loop(call: Callable[[Any], T], tx: object) -> T:
     """Awaits `call(tx)`: in a thread, or, as no thread may use an async session, through it."""
     if (target := async_target(tx)) is not None:
         return await target.run_sync(call)
-    return await asyncio.to_thread(call, tx)
+    return await _in_thread(call, tx)
+
+
+@asynccontextmanager
+async def off_loop_block(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
+    """Enters and leaves `manager` in a thread of its own, which the calls inside it use too.
+
+    The loop's shared threads may all be waiting for a lock that this block holds. One thread also
+    keeps the order: a block that is cancelled while it is being entered is still left.
+    """
+    thread, stack = ThreadPoolExecutor(1, "ensue-block"), ExitStack()
+    threads: list[Executor] = [thread]
+    token = _block_thread.set(threads)
+    try:
+        yield await _in_thread(stack.enter_context, manager)
+    except BaseException as error:
+        await asyncio.shield(_in_thread(stack.__exit__, type(error), error, error.__traceback__))
+        raise
+    else:
+        await asyncio.shield(_in_thread(stack.close))
+    finally:
+        threads.clear()
+        thread.shutdown(wait=False)
+        _block_thread.reset(token)
 
 
 def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:

@@ -44,6 +44,8 @@ def parse(given: str | URL) -> URL:
         return url.set(database=str(_sqlite_file(url)))
     if "@" in f"{url.host}{url.database}":
         raise ConfigurationError("The database URL has a second @. In a password, write it as %40.")
+    if url.port is not None and not 0 < url.port < 2**16:
+        raise ConfigurationError(f"The database URL's port must be from 1 to 65535. {_FORMS}")
     if dialect is MySQL and not url.database:
         raise ConfigurationError(f"The MySQL URL names no database. {_FORMS}")
     return url
