@@ -138,7 +138,7 @@ def cancel(
 
 
 def _id(given: str) -> int:
-    from ensue.jobs.namespace import check_id
+    from ensue.jobs.filters import check_id
 
     return check_id(given, "job")
 

@@ -26,7 +26,8 @@ from ensue.storage.transaction import Transaction
 log = logging.getLogger("ensue")
 
 _MOST_DEATHS_IN_A_CHAIN = 3
-_KEY_HOLDER = "SELECT id FROM ensue_events WHERE held_key = :key"
+_KEY_HOLDER = """SELECT id FROM ensue_events WHERE idempotency_key = :key
+    ORDER BY held_key IS NULL, id LIMIT 1"""
 
 
 class JobDied(Event):

@@ -149,6 +149,7 @@ Table(
     Column("deliveries", _TEXT),  # job ids: cheaper than an index on every job
     Index("ensue_events_position", "position", "id"),
     _sparse("ensue_events_key", "held_key", unique=True),
+    _sparse("ensue_events_wanted_key", "idempotency_key"),
     _sparse("ensue_events_job", "job_id"),
     sqlite_autoincrement=True,
 )

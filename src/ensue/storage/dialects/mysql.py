@@ -20,7 +20,7 @@ from ensue.storage.schema import KEY_LENGTH, TEXT_COLUMNS
 from ensue.storage.statements import Batch, Compiled, Insert, Move, Select, Update
 from ensue.storage.transaction import Params, Row, Transaction
 
-_DEADLOCK = 1213
+_CONFLICTS = {1213, 1062}  # a deadlock, or a key that another has just taken
 # Too many connections, shutting down, lock wait timeout, read-only, full disk, killed.
 _REFUSALS = {1040, 1053, 1205, 1290, 1792, 1836, 1021, 1114, 1317, 1927, 4031}
 _CLIENT_ERRORS = range(2000, 3000)
@@ -73,7 +73,7 @@ class MySQL(Dialect):
 
     def diagnose(self, error: Exception) -> Trouble | None:
         code = error.args[0] if error.args else 0
-        if code == _DEADLOCK:
+        if code in _CONFLICTS:
             return "conflict"
         return "unavailable" if not code or code in _REFUSALS or code in _CLIENT_ERRORS else None
 

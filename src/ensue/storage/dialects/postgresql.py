@@ -81,7 +81,7 @@ class PostgreSQL(Dialect):
 
     def diagnose(self, error: Exception) -> Trouble | None:
         state = getattr(error, "sqlstate", None) or "08"  # the client's own errors have none
-        if state in ("40001", "40P01"):
+        if state in ("40001", "40P01", "23505"):  # the last: a key that another has just taken
             return "conflict"
         lost = type(error).__name__ not in ("DataError", "ProgrammingError") and state[:2] == "08"
         refused = state[:2] in ("53", "57", "58") or state in ("25006", "25P03", "55P03")
