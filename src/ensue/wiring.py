@@ -20,6 +20,7 @@ class Wiring:
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self.core.register(subscriber)
+        subscriber.familiar = lambda: self.publisher.classes
         self.subscribers.append(subscriber)
         self.core.database.declare(self._declare_subscriptions)
 

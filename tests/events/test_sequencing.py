@@ -70,6 +70,7 @@ def test_a_key_in_a_callers_transaction_counts_only_if_it_commits(app, engine, g
         app.publish(Noted(text="second"), tx=connection, idempotency_key="k")
         app.publish(Noted(text="other"), tx=connection, idempotency_key="K")
         connection.commit()
+        assert app.publish(Noted(text="before routing"), idempotency_key="k") == first
         app.drain()
         assert app.publish(Noted(text="third"), tx=connection, idempotency_key="k") == first
         connection.commit()

@@ -1,7 +1,6 @@
 """An event as the database holds it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -40,7 +39,7 @@ class StoredEvent(Struct, gc=False):
         return decode_message(cls, self.payload, self.revision if own else cls.__ensue__.version)
 
     def class_among(self, declared: tuple[type[Event], ...]) -> type[Event] | None:
-        return _resolve(declared, self.name, self.lineage)
+        return resolve(declared, names_of(self.name, self.lineage))
 
     def envelope(self) -> Envelope:
         cause = Cause.decode(self.context)
@@ -65,10 +64,3 @@ def fetch(tx: Transaction, ids: Sequence[int]) -> dict[int, StoredEvent]:
 def names_of(name: str, lineage: str | None) -> list[str]:
     """Every name by which a subscription can ask for an event, nearest first."""
     return [name, *(lineage or "").split(), "Event"]
-
-
-@lru_cache(maxsize=4096)
-def _resolve(
-    declared: tuple[type[Event], ...], name: str, lineage: str | None
-) -> type[Event] | None:
-    return resolve(declared, names_of(name, lineage))

@@ -44,6 +44,9 @@ class Subscriber(Handler):
             )
         super().__init__(fn, prefix, options)
         remember_scope(fn)
+        self.familiar: Callable[[], Sequence[type[Event]]] = tuple
+        """The app's own event classes, which come before other imported ones of the same name."""
+        self._classes: dict[tuple[str, str | None], type[Event] | None] = {}
         self._on = options.get("on")
         self.start = options.get("start", "now")
         if self.start not in ("now", "beginning"):
@@ -73,7 +76,7 @@ class Subscriber(Handler):
         if event is None:
             raise InvalidPayload(f"The event that job {run.id} was to deliver has been deleted.")
         # Old and new code run together during a deploy, so another worker may do better.
-        cls = event.class_among(self.types)
+        cls = self._class_of(event)
         if cls is None:
             reason = f"{self.name} does not take {event.name} here. Waiting for a worker that does."
             raise Snooze(_WAIT_FOR_OTHER_CODE, reason)
@@ -81,6 +84,13 @@ class Subscriber(Handler):
             return (event.decode(cls),)
         except NewerVersion as error:
             raise Snooze(_WAIT_FOR_OTHER_CODE, str(error)) from None
+
+    def _class_of(self, event: StoredEvent) -> type[Event] | None:
+        kind = event.name, event.lineage
+        if (cls := self._classes.get(kind)) is None:
+            familiar = (each for each in self.familiar() if issubclass(each, self.types))
+            cls = self._classes[kind] = event.class_among((*self.types, *familiar))
+        return cls
 
     def cause(self, run: Run) -> Cause:
         event: StoredEvent | None = run.loaded
