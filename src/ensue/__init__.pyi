@@ -13,6 +13,7 @@ from .events.namespace import EventRecord as EventRecord
 from .events.publish import JobDied as JobDied
 from .inline.bus import STOP as STOP
 from .inline.bus import Bus as Bus
+from .inline.hooks import Hooks as Hooks
 from .jobs.context import JobContext as JobContext
 from .jobs.context import current_job as current_job
 from .jobs.records import Job as Job

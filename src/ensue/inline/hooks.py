@@ -1,0 +1,268 @@
+"""Named actions and filters, with WordPress's rules."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from types import CoroutineType
+from typing import Any, Literal, TypeVar, overload
+
+from ensue.errors import ConfigurationError
+from ensue.inline.callbacks import (
+    Callback,
+    Chain,
+    Function,
+    callback,
+    check_hook_name,
+    check_order,
+)
+from ensue.inline.catalogue import HookInfo, check_fits, declaration, with_callbacks
+from ensue.signatures import label
+
+F = TypeVar("F", bound=Function)
+T = TypeVar("T")
+
+_NOTHING = Chain()
+
+# The innermost dispatch, as [hooks, name, the dispatch around it]. It is emptied when it ends,
+# because a task that a callback started has a copy of the context and may live on.
+_running: ContextVar[list[Any] | None] = ContextVar("ensue_hook", default=None)
+
+
+class Hooks:
+    """Actions and filters in one registry: lower order first, and ties in the order added.
+
+    Callbacks may be added and removed at any time, from any thread. A dispatch that is under way
+    sees the changes to orders that it has not yet begun.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._chains: dict[str, Chain] = {}
+        self._declared: dict[str, HookInfo] = {}
+        self._actions_done: dict[str, int] = {}
+        self._filters_done: dict[str, int] = {}
+
+    @overload
+    def add_action(
+        self, name: str, fn: F, order: int = 10, accepted_args: int | None = None
+    ) -> F: ...
+    @overload
+    def add_action(
+        self, name: str, *, order: int = 10, accepted_args: int | None = None
+    ) -> Callable[[F], F]: ...
+    def add_action(
+        self, name: str, fn: Any = ..., order: int = 10, accepted_args: int | None = None
+    ) -> Any:
+        """Call `fn` with as many arguments as it takes, up to `accepted_args`. Also a decorator.
+
+        A function that is added again at the same order keeps its place.
+        """
+        check_hook_name(name)
+
+        def add(fn: F) -> F:
+            self._attach(name, callback(name, fn, order, accepted_args))
+            return fn
+
+        return add if fn is ... else add(fn)
+
+    def remove_action(self, name: str, fn: Function, order: int = 10) -> bool:
+        """Detach `fn` from this order. Return whether it was there."""
+        check_order(order)
+        return self._detach(name, lambda each: each.order == order and each.fn == fn)
+
+    def remove_all_actions(self, name: str, order: int | None = None) -> None:
+        """Detach every callback, or those of one order."""
+        if order is not None:
+            check_order(order)
+        self._detach(name, lambda each: order is None or each.order == order)
+
+    @overload
+    def has_action(self, name: str) -> bool: ...
+    @overload
+    def has_action(self, name: str, fn: Function) -> int | Literal[False]: ...
+    def has_action(self, name: str, fn: Function | None = None) -> int:
+        """Whether anything is attached. With `fn`: its lowest order, which may be 0, or False."""
+        if fn is None:
+            return name in self._chains
+        return next((each.order for each in self._callbacks(name) if each.fn == fn), False)
+
+    def do_action(self, name: str, *args: Any) -> None:
+        """Call the callbacks. What one raises stops the rest, and propagates."""
+        self._run(name, args, False)
+
+    def apply_filters(self, name: str, value: T, *args: Any) -> T:
+        """Pass `value` through the callbacks, each getting what the one before returned."""
+        value = self._run(name, (value, *args), True)[0]
+        return value
+
+    async def ado_action(self, name: str, *args: Any) -> None:
+        """Like `do_action`, and awaits async callbacks, one at a time."""
+        await self._arun(name, args, False)
+
+    async def aapply_filters(self, name: str, value: T, *args: Any) -> T:
+        """Like `apply_filters`, and awaits async callbacks."""
+        value = (await self._arun(name, (value, *args), True))[0]
+        return value
+
+    def did_action(self, name: str) -> int:
+        """How many times the action has begun."""
+        return self._actions_done.get(name, 0)
+
+    def did_filter(self, name: str) -> int:
+        """How many times the filter has begun."""
+        return self._filters_done.get(name, 0)
+
+    def doing_action(self, name: str | None = None) -> bool:
+        """Whether the caller is inside this hook, at any depth. With no name: inside any."""
+        return any(name in (None, each) for each in self._stack())
+
+    def current_action(self) -> str | Literal[False]:
+        """The innermost hook that the caller is inside, or False."""
+        return next(self._stack(), None) or False
+
+    add_filter = add_action
+    remove_filter = remove_action
+    remove_all_filters = remove_all_actions
+    has_filter = has_action
+    doing_filter = doing_action
+    current_filter = current_action
+
+    def declare_action(self, name: str, description: str, arguments: Mapping[str, str]) -> None:
+        """Offer an action. `arguments` maps each one's name to its meaning, in order."""
+        self._declare(declaration("action", name, description, arguments))
+
+    def declare_filter(self, name: str, description: str, arguments: Mapping[str, str]) -> None:
+        """Offer a filter. The first of its `arguments` is the value."""
+        self._declare(declaration("filter", name, description, arguments))
+
+    def catalogue(self) -> list[HookInfo]:
+        """Every hook that is declared or has callbacks, by name."""
+        with self._lock:
+            return [
+                with_callbacks(self._declared.get(name, HookInfo(name)), self._callbacks(name))
+                for name in sorted(self._declared.keys() | self._chains.keys())
+            ]
+
+    def _declare(self, hook: HookInfo) -> None:
+        with self._lock:
+            earlier = self._declared.get(hook.name, hook)
+            if (earlier.kind, *earlier.arguments) != (hook.kind, *hook.arguments):
+                raise ConfigurationError(
+                    f"The {earlier.kind} {hook.name}({', '.join(earlier.arguments)}) is already "
+                    "declared. Give this hook another name."
+                )
+            for each in self._callbacks(hook.name):
+                check_fits(hook, each)
+            self._declared[hook.name] = hook
+
+    def _callbacks(self, name: str) -> tuple[Callback, ...]:
+        return self._chains.get(name, _NOTHING).callbacks
+
+    def _attach(self, name: str, added: Callback) -> None:
+        with self._lock:
+            if declared := self._declared.get(check_hook_name(name)):
+                check_fits(declared, added)
+            self._chains[name] = self._chains.get(name, _NOTHING).plus(added)
+
+    def _detach(self, name: str, unwanted: Callable[[Callback], bool]) -> bool:
+        with self._lock:
+            before = self._callbacks(check_hook_name(name))
+            if kept := [each for each in before if not unwanted(each)]:
+                self._chains[name] = Chain(kept)
+            else:
+                self._chains.pop(name, None)
+            return len(kept) < len(before)
+
+    def _stack(self) -> Iterator[str]:
+        frame = _running.get()
+        while frame and (fields := frame.copy()):  # Another thread may empty it.
+            hooks, name, frame = fields
+            if hooks is self:
+                yield name
+
+    def _count(self, name: str, filtering: bool) -> None:
+        done = self._filters_done if filtering else self._actions_done
+        with self._lock:
+            done[name if name in done else check_hook_name(name)] = done.get(name, 0) + 1
+
+    def _levels(self, name: str) -> Iterator[tuple[Callback, ...]]:
+        """The callbacks of each order, as they are when its turn comes."""
+        chain = self._chains.get(name, _NOTHING)
+        ahead = chain.levels
+        while ahead:
+            for order, callbacks in ahead:
+                yield callbacks
+                if (latest := self._chains.get(name, _NOTHING)) is not chain:
+                    chain, ahead = latest, tuple(each for each in latest.levels if each[0] > order)
+                    break
+            else:
+                return
+
+    def _run(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
+        chains = self._chains
+        if (
+            found := chains.get(name, _NOTHING).first_async
+            or chains.get("all", _NOTHING).first_async
+        ):
+            raise _needs_awaiting(name, found, filtering)
+        self._count(name, filtering)
+        if name not in chains and "all" not in chains:
+            return args
+        frame = [self, name, _running.get()]
+        token = _running.set(frame)
+        try:
+            if "all" in chains:
+                self._call("all", (name, *args), False)
+            return self._call(name, args, filtering)
+        finally:
+            frame.clear()
+            _running.reset(token)
+
+    def _call(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
+        for level in self._levels(name):
+            for each in level:
+                result = each.call(*args[: each.takes])
+                if type(result) is CoroutineType and _is_new(result, args):
+                    result.close()
+                    raise _needs_awaiting(name, each, filtering)
+                if filtering:
+                    args = (result, *args[1:])
+        return args
+
+    async def _arun(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
+        self._count(name, filtering)
+        frame = [self, name, _running.get()]
+        _running.set(frame)
+        around = frame[2]
+        try:
+            await self._acall("all", (name, *args), False)
+            return await self._acall(name, args, filtering)
+        finally:
+            frame.clear()
+            # An abandoned coroutine is closed in some other context, which must be left alone.
+            if _running.get() is frame:
+                _running.set(around)
+
+    async def _acall(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
+        for level in self._levels(name):
+            for each in level:
+                result = each.acall(*args[: each.takes])
+                if inspect.iscoroutine(result) and _is_new(result, args):
+                    result = await result
+                if filtering:
+                    args = (result, *args[1:])
+        return args
+
+
+def _is_new(result: object, args: tuple[Any, ...]) -> bool:
+    """A coroutine that was passed in and handed back is a value like any other."""
+    return not args or result is not args[0]
+
+
+def _needs_awaiting(name: str, found: Callback, filtering: bool) -> ConfigurationError:
+    cure = "aapply_filters" if filtering else "ado_action"
+    return ConfigurationError(
+        f"The hook {name!r} has the async callback {label(found.fn)}. "
+        f"Fire it with `await hooks.{cure}(...)`, or make the callback a `def`."
+    )
