@@ -50,6 +50,7 @@ class App(Module):
         self._attach(Wiring(self._database, max_payload))
         self._core = self._wired.core
         self.bus = self._wired.bus
+        self.hooks = self._core.hooks
         self.jobs = Jobs(self._core)
         self.events = Events(self._core, self._wired.publisher)
 

@@ -31,3 +31,7 @@ class InvalidState(EnsueError):
 
 class JobTimeout(EnsueError, TimeoutError):
     """A handler ran past its timeout."""
+
+
+class JobCancelled(EnsueError):
+    """Raised inside a handler to end its job as cancelled."""

@@ -219,3 +219,9 @@ def resolve(declared: Sequence[type[M]], lineage: Sequence[str]) -> type[M] | No
         if matches := [cls for cls in candidates if name in cls.__ensue__.names]:
             return max(matches, key=lambda cls: (cls in declared, cls.__ensue__.sequence))
     return None
+
+
+def attributes_of(cls: type[Message]) -> list[str]:
+    """Its fields and properties."""
+    properties = inspect.getmembers(cls, lambda member: isinstance(member, property))
+    return [*cls.__struct_fields__, *(name for name, _ in properties)]

@@ -4,8 +4,9 @@ from ensue.events import router, subscriptions
 from ensue.events.publish import Publisher
 from ensue.events.subscriber import Subscriber
 from ensue.inline.bus import Bus
-from ensue.jobs import transitions
+from ensue.jobs import admission, transitions
 from ensue.jobs.core import Core
+from ensue.messages import attributes_of
 from ensue.storage.database import Database
 from ensue.storage.transaction import Transaction
 
@@ -16,7 +17,11 @@ class Wiring:
         self.bus = Bus()
         self.publisher = self.core.outbox = Publisher(self.core, self.bus)
         self.subscribers: list[Subscriber] = []
-        self.core.chores += [transitions.PROMOTE, *router.CHORES]
+        self.core.chores += [
+            transitions.PROMOTE,
+            *router.chores(self.core),
+            admission.chore(self.core),
+        ]
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self.core.register(subscriber)
@@ -28,4 +33,5 @@ class Wiring:
         for subscriber in self.subscribers:
             for cls in subscriber.types:
                 self.publisher.introduce(cls)
+                subscriber.check_key_fields(attributes_of(cls), cls.__name__)
         subscriptions.declare(tx, self.subscribers)

@@ -8,6 +8,7 @@ from sqlalchemy import text
 
 import ensue
 from ensue.jobs.claim import Claimer, Room
+from ensue.jobs.lanes import Scope
 from ensue.jobs.run import Claim
 from support import wait_until
 from support.watching import reaches, sql
@@ -35,7 +36,7 @@ def claim_and_measure(app, tx, token):
 
     before = read()
     claim = Claim(token, token, "test", 1, perf_counter())
-    runs = Claimer(app._core, ["default"]).claim(tx, claim, ROOM)
+    runs = Claimer(app._core, Scope(queues=frozenset(["default"])), 8).claim(tx, claim, ROOM)
     return [run.id for run in runs], read() - before
 
 

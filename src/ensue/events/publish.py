@@ -15,8 +15,8 @@ from ensue.jobs.cause import Cause
 from ensue.jobs.context import origin
 from ensue.jobs.core import Core, Death
 from ensue.jobs.effects import Effect
+from ensue.jobs.intake import parts
 from ensue.jobs.options import check_label, check_priority
-from ensue.jobs.task import split
 from ensue.messages import Event, Message
 from ensue.storage.database import Database
 from ensue.storage.schema import KEY_LENGTH
@@ -164,8 +164,8 @@ class Publisher:
 
 def store(tx: Transaction, drafts: Sequence[Draft]) -> list[int]:
     ids: list[int] = []
-    for part in split([draft.payload for draft in drafts]):
-        rows = drafts[len(ids) : len(ids) + len(part)]
+    for part in parts([draft.payload for draft in drafts]):
+        rows = drafts[part]
         # Columns that are alike in every row, as most are, travel once.
         columns = dict(zip(Draft._fields, zip(*rows, strict=True), strict=True))
         varying = {n: v for n, v in columns.items() if n == "payload" or v.count(v[0]) < len(v)}

@@ -5,12 +5,13 @@ event that commits late, and never meets a gap.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ensue.events import subscriptions
 from ensue.events.stored import names_of
 from ensue.events.subscriptions import Subscription
-from ensue.jobs.core import Chore
+from ensue.jobs.core import Chore, Core
 from ensue.jobs.enqueue import Template
 from ensue.jobs.options import PRIORITY_LIMIT
 from ensue.storage.statements import Delete, Select, Update
@@ -43,14 +44,16 @@ class Routed(NamedTuple):
     deliveries: str | None
 
 
-def _route(tx: Transaction) -> int:
+def _route(tx: Transaction, core: Core) -> int:
     last = tx.lock("events")
     live = [each for each in subscriptions.current(tx) if each.caught_up_to is None]
     limit = max(1, min(_BATCH, _MOST_DELIVERIES // max(len(live), 1)))
     found = [Routed(*row) for row in tx.rows(f"SELECT {_COLUMNS} {_UNROUTED} LIMIT :n", n=limit)]
     if events := _drop_duplicates(tx, found):
         positions = list(range(last + 1, last + 1 + len(events)))
-        tx.change(_NUMBER, [event.id for event in events], positions, deliver(tx, events, live))
+        tx.change(
+            _NUMBER, [event.id for event in events], positions, deliver(tx, core, events, live)
+        )
         tx.execute("UPDATE ensue_meta SET value = :last WHERE name = 'events'", last=positions[-1])
     return len(found)
 
@@ -71,7 +74,7 @@ def _drop_duplicates(tx: Transaction, events: list[Routed]) -> list[Routed]:
 
 
 def deliver(
-    tx: Transaction, events: Sequence[Routed], subscribed: Sequence[Subscription]
+    tx: Transaction, core: Core, events: Sequence[Routed], subscribed: Sequence[Subscription]
 ) -> list[str | None]:
     """Makes a job for each match, and returns each event's list of deliveries."""
     kinds = {(event.name, event.lineage) for event in events}
@@ -81,7 +84,7 @@ def deliver(
         by_priority: dict[int | None, list[Routed]] = {}
         for event in events if wanted else ():
             if (event.name, event.lineage) in wanted:
-                by_priority.setdefault(event.priority, []).append(event)
+                by_priority.setdefault(None if each.serial else event.priority, []).append(event)
         for priority, alike in by_priority.items():
             chosen = each.priority if priority is None else priority
             chosen = max(-PRIORITY_LIMIT, min(chosen, PRIORITY_LIMIT))
@@ -89,7 +92,7 @@ def deliver(
                 each.name, {"queue": each.queue, "group": each.group, "priority": chosen}
             )
             event_ids = [event.id for event in alike]
-            job_ids = template.deliver(tx, event_ids, [event.size for event in alike])
+            job_ids = template.deliver(tx, core, event_ids, [event.size for event in alike])
             for event_id, job_id in zip(event_ids, job_ids, strict=True):
                 made[event_id].append(job_id)
     return [
@@ -98,7 +101,7 @@ def deliver(
     ]
 
 
-def _catch_up(tx: Transaction) -> int:
+def _catch_up(tx: Transaction, core: Core) -> int:
     """Gives past events to subscriptions that asked for them. New ones wait, to keep the order."""
     last = tx.lock("events")
     behind = [each for each in subscriptions.read(tx).values() if each.caught_up_to is not None]
@@ -109,7 +112,7 @@ def _catch_up(tx: Transaction) -> int:
             WHERE position > :after AND position <= :after + {_BATCH} ORDER BY position"""
         events = [Routed(*row) for row in tx.rows(sql, after=after)]
         if each in current:
-            tx.change(_NOTE_DELIVERIES, [e.id for e in events], deliver(tx, events, [each]))
+            tx.change(_NOTE_DELIVERIES, [e.id for e in events], deliver(tx, core, events, [each]))
         tx.execute(
             "UPDATE ensue_subscriptions SET caught_up_to = :reached WHERE name = :name",
             name=each.name,
@@ -118,11 +121,9 @@ def _catch_up(tx: Transaction) -> int:
     return len(behind)
 
 
-CHORES = (
-    Chore(
-        "catch up",
-        "SELECT 0 FROM ensue_subscriptions WHERE caught_up_to IS NOT NULL LIMIT 1",
-        _catch_up,
-    ),
-    Chore("route", f"SELECT 0 {_UNROUTED} LIMIT 1", _route),
-)
+def chores(core: Core) -> list[Chore]:
+    behind = "SELECT 0 FROM ensue_subscriptions WHERE caught_up_to IS NOT NULL LIMIT 1"
+    return [
+        Chore("catch up", behind, partial(_catch_up, core=core)),
+        Chore("route", f"SELECT 0 {_UNROUTED} LIMIT 1", partial(_route, core=core)),
+    ]

@@ -92,6 +92,10 @@ class Subscriber(Handler):
             cls = self._classes[kind] = event.class_among((*self.types, *familiar))
         return cls
 
+    def stored_payload(self, run: Run) -> str | bytes:
+        event: StoredEvent | None = run.loaded
+        return event.payload if event else ""
+
     def cause(self, run: Run) -> Cause:
         event: StoredEvent | None = run.loaded
         return Cause.decode(event.context).through(event.id) if event else super().cause(run)

@@ -17,14 +17,16 @@ class Subscription(Struct, frozen=True):
     queue: str
     priority: int
     group: str | None
+    serial: bool
+    """Its jobs keep their events' order, so an event's own priority does not apply."""
     caught_up_to: int | None
     """How far it has got, while it is still being given past events."""
     created_at: datetime
 
 
 def read(tx: Transaction) -> dict[str, Subscription]:
-    sql = """SELECT name, events, aliases, queue, priority, group_name, caught_up_to, created_at
-        FROM ensue_subscriptions ORDER BY created_at, name"""
+    sql = """SELECT name, events, aliases, queue, priority, group_name, serial, caught_up_to,
+        created_at         FROM ensue_subscriptions ORDER BY created_at, name"""
     return {
         name: Subscription(name, tuple(events.split()), tuple(aliases.split()), *rest, instant(at))  # type: ignore[call-arg]
         for name, events, aliases, *rest, at in tx.rows(sql)
@@ -55,10 +57,11 @@ def declare(tx: Transaction, subscribers: Sequence[Subscriber]) -> None:
 
 
 _ADD = """INSERT INTO ensue_subscriptions
-    (name, events, aliases, queue, priority, group_name, caught_up_to, created_at)
-    VALUES (:name, :events, :aliases, :queue, :priority, :group_name, :caught_up_to, {now})"""
+    (name, events, aliases, queue, priority, group_name, serial, caught_up_to, created_at)
+    VALUES
+    (:name, :events, :aliases, :queue, :priority, :group_name, :serial, :caught_up_to, {now})"""
 _AMEND = """UPDATE ensue_subscriptions SET events = :events, aliases = :aliases, queue = :queue,
-    priority = :priority, group_name = :group_name WHERE name = :name"""
+    priority = :priority, group_name = :group_name, serial = :serial WHERE name = :name"""
 
 
 def _changes(
@@ -71,8 +74,8 @@ def _changes(
         wanted = {name for cls in each.types for name in cls.__ensue__.names}
         events = tuple(sorted(wanted.union(*(was.events for was in former))))
         aliases = tuple(sorted({*each.aliases, *(old.aliases if old else ())}))
-        filing = each.queue, each.priority, each.group
-        if old and (old.events, old.aliases, old.queue, old.priority, old.group) == (
+        filing = each.queue, each.priority, each.group, int(each.controls.serial_by is not None)
+        if old and (old.events, old.aliases, old.queue, old.priority, old.group, old.serial) == (
             events,
             aliases,
             *filing,
@@ -82,7 +85,7 @@ def _changes(
             "name": each.name,
             "events": " ".join(events),
             "aliases": " ".join(aliases),
-            **dict(zip(("queue", "priority", "group_name"), filing, strict=True)),
+            **dict(zip(("queue", "priority", "group_name", "serial"), filing, strict=True)),
         }
         if old is None:
             from_start = 0 if each.start == "beginning" else None

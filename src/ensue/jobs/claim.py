@@ -1,30 +1,27 @@
 """Taking ready jobs for one worker."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from time import perf_counter
 
 from msgspec import Struct
 
 from ensue.jobs.core import Core
 from ensue.jobs.handler import Handler
-from ensue.jobs.lanes import TURN, Candidate, Lane, Lanes
-from ensue.jobs.run import Claim, Run
+from ensue.jobs.keying import assign_keys
+from ensue.jobs.lanes import TURN, Candidate, Lane, Lanes, Scope
+from ensue.jobs.limits import START_LAG, Budgets
+from ensue.jobs.run import CLAIMED_COLUMNS, Claim, Run
+from ensue.jobs.suspects import SUSPECT_AFTER, Quarantine
 from ensue.storage.statements import Select, Update
 from ensue.storage.transaction import Transaction
 
-SUSPECT_AFTER = 2
-"""A job that was in this many crashes runs alone, to learn whether it is the cause."""
-
 _READ_ON = 16
-_FIRST_WAIT_TO_BE_ALONE = 5.0
+_LONGEST_HOLD = 1.0
+_FAST_RATE = 1000
+"""Below this limit, a rate's jobs are claimed only for free slots, so that each starts at once."""
 
-_LOCK = Select(
-    "ensue_jobs",
-    "id, {raw_payload}, attempts, context, event_id",
-    lock="{skip_locked}",
-    where="(state = 'ready') IS TRUE",
-)
+_LOCK = Select("ensue_jobs", CLAIMED_COLUMNS, "{skip_locked}", where="(state = 'ready') IS TRUE")
 _TAKE = Update(
     "ensue_jobs",
     "state = 'running', worker_id = :worker_id, claim = :token, started_at = :now",
@@ -45,70 +42,107 @@ class Room(Struct, frozen=True):
 
 
 class Claimer:
-    def __init__(self, core: Core, queues: Collection[str] | None) -> None:
-        self.lanes = Lanes(core, queues)
-        self.alone = False
-        """Whether the last claim was of a suspect, which nothing may join."""
-        self._suspect_seen_at: float | None = None
+    def __init__(self, core: Core, scope: Scope, slots: int) -> None:
+        self.lanes = Lanes(core, scope)
+        self.made_progress = False
+        """Whether the last claim got anywhere, even if it returned nothing."""
+        self._core, self._slots = core, slots
+        self._quarantine = Quarantine()
+        self._filtered = bool(scope.condition()[0])
 
     def claim(self, tx: Transaction, claim: Claim, room: Room) -> list[Run]:
-        if room.holds_nothing:
-            self.alone = False
-        if self.alone or room.jobs <= 0 or (room.free_slots <= 0 and room.seconds <= 0):
+        self._quarantine.occupied &= not room.holds_nothing
+        if self._quarantine.occupied or room.jobs <= 0 or max(room.free_slots, room.seconds) <= 0:
             return []
-        surveyed = self.lanes.survey(tx, force=False)
+        surveyed = self._survey(tx, claim, eager=False)
         for _ in range(_READ_ON):
-            candidates = self.lanes.probe(tx, self._wants(room), self._crashes_allowed(room))
-            if chosen := self._choose(candidates, room):
-                self.lanes.advance(chosen)
+            lanes = self.lanes.next_up()
+            wants = self._wants(tx, claim, lanes, room)
+            limit = self._quarantine.crash_limit(room.holds_nothing)
+            candidates = self.lanes.probe(tx, wants, limit)
+            if chosen := self._choose(tx, claim, candidates, room):
+                self.lanes.advance(lanes, chosen)
                 if runs := _take(tx, claim, chosen):
-                    self.alone = chosen[0][4] >= SUSPECT_AFTER
+                    self._quarantine.occupied = chosen[0][4] >= SUSPECT_AFTER
                     return runs
-            elif candidates or surveyed:
+            elif candidates:
                 break
-            else:
-                surveyed = self.lanes.survey(tx, force=True)
+            elif self.lanes.has_unprobed:
+                continue
+            elif surveyed or not (surveyed := self._survey(tx, claim, eager=True)):
+                break
+        else:
+            self.made_progress = True
         return []
 
-    def _wants(self, room: Room) -> dict[Lane, int]:
+    def awaits(self, lane: str, state: str) -> bool:
+        """Whether a drain should stay for a lane that has jobs in this state."""
+        handler = self.lanes.handler_for(lane)
+        if handler is None or state == "running":
+            return handler is not None and not self._filtered
+        if not (handler.controls.limits or self._filtered) or lane not in self.lanes.keys:
+            return True
+        release = self.lanes.next_release  # else its jobs are held, or are not this worker's
+        return release is not None and release - perf_counter() < 3 * START_LAG
+
+    def _survey(self, tx: Transaction, claim: Claim, *, eager: bool) -> bool:
+        surveyed = self.lanes.survey(tx, eager=eager)
+        if sum(assign_keys(tx, self._core, claim, lane) for lane in self.lanes.unkeyed):
+            self.made_progress = True
+            self.lanes.expire()
+            self.lanes.survey(tx, eager=True)
+        return surveyed
+
+    def _wants(
+        self, tx: Transaction, claim: Claim, lanes: list[Lane], room: Room
+    ) -> dict[Lane, int]:
         """How far to read into each lane: an even share, or more if it has been winning."""
-        lanes = self.lanes.active
+        limited = [lane for lane in lanes if lane.handler.controls.limits]
+        budgets = Budgets(tx, claim, limited, self._slots)
+        for lane in limited:
+            lane.held_until = perf_counter() + min(budgets.seconds_held(lane), _LONGEST_HOLD)
+        allowed = {lane: left for lane in lanes if (left := budgets.left(lane)) > 0}
         wants = {}
-        for lane in lanes:
-            cost = room.costs.get(lane.handler, math.inf)
-            most = min(room.free_slots + int(max(room.seconds, 0) / cost), room.jobs)
-            share = max(math.ceil(most / len(lanes)), lane.last_taken * 5 // 4 + 1)
-            wants[lane] = max(min(share, most), TURN)
+        for lane, left in allowed.items():
+            most = room.free_slots + int(max(room.seconds, 0) / _cost(lane, room))
+            most = min(most, room.jobs)
+            share = max(math.ceil(most / len(allowed)), lane.last_taken * 5 // 4 + 1)
+            wants[lane] = int(min(max(min(share, most), TURN), left + 1))
         return wants
 
-    def _choose(self, candidates: list[Candidate], room: Room) -> list[Candidate]:
-        seconds, size, costs = room.seconds, room.size, room.costs
-        for index, (_, _, _, job_size, crashes, lane) in enumerate(candidates[: room.jobs]):
-            if crashes >= SUSPECT_AFTER:
-                return candidates[: index or self._suspect_may_run(room)]
-            if index >= room.free_slots:
-                seconds -= costs.get(lane.handler, math.inf)
-                size -= job_size
+    def _choose(
+        self, tx: Transaction, claim: Claim, candidates: list[Candidate], room: Room
+    ) -> list[Candidate]:
+        lanes = {each[5] for each in candidates}
+        costs = {lane: _cost(lane, room) for lane in lanes}
+        limited = {lane for lane in lanes if lane.handler.controls.limits}
+        if limited:
+            tx.lock("limits")  # until our claim commits, and so counts for the next worker
+        budgets = Budgets(tx, claim, limited, self._slots)
+        seconds, size, chosen = room.seconds, room.size, list[Candidate]()
+        for candidate in candidates:
+            _, _, _, job_size, crashes, lane = candidate
+            if limited and budgets.left(lane) < 1:
+                continue
+            suspect = crashes >= SUSPECT_AFTER
+            if suspect and (chosen or not self._quarantine.admits(room.holds_nothing)):
+                break
+            if len(chosen) >= room.free_slots:
+                seconds, size = seconds - costs[lane], size - job_size
                 if seconds < 0 or size < 0:
-                    return candidates[:index]
-        return candidates[: room.jobs]
+                    break
+            if limited:
+                budgets.spend(lane)
+            chosen.append(candidate)
+            if suspect or len(chosen) == room.jobs:
+                break
+        budgets.store(tx)
+        return chosen
 
-    def _suspect_may_run(self, room: Room) -> bool:
-        if room.holds_nothing:
-            self._suspect_seen_at = None
-        elif self._suspect_seen_at is None:
-            self._suspect_seen_at = perf_counter()
-        return room.holds_nothing
 
-    def _crashes_allowed(self, room: Room) -> int:
-        """Claims stop until a suspect can be alone. Lest one long job hold everything up, that
-        alternates with passing suspects over, in ever longer spells.
-        """
-        if self._suspect_seen_at is not None and not room.holds_nothing:
-            spells = (perf_counter() - self._suspect_seen_at) / _FIRST_WAIT_TO_BE_ALONE
-            if int(math.log2(1 + spells)) % 2:
-                return SUSPECT_AFTER
-        return 2**31 - 1
+def _cost(lane: Lane, room: Room) -> float:
+    rate = lane.handler.controls.rate
+    return math.inf if rate and rate.limit < _FAST_RATE else room.costs.get(lane.handler, math.inf)
 
 
 def _take(tx: Transaction, claim: Claim, chosen: Sequence[Candidate]) -> list[Run]:
@@ -117,9 +151,6 @@ def _take(tx: Transaction, claim: Claim, chosen: Sequence[Candidate]) -> list[Ru
         _TAKE, list(won), worker_id=claim.worker_id, token=claim.token, now=claim.database_time
     )
     runs = [Run(each[5].handler, claim, *won[each[2]]) for each in chosen if each[2] in won]
-    by_kind: dict[type[Handler], list[Run]] = {}
-    for run in runs:
-        by_kind.setdefault(type(run.handler), []).append(run)
-    for kind, alike in by_kind.items():
-        kind.load(tx, alike)
+    for kind in {type(each[5].handler) for each in chosen}:
+        kind.load(tx, [run for run in runs if type(run.handler) is kind])
     return runs

@@ -7,8 +7,10 @@ from contextvars import ContextVar
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from ensue.envelope import Envelope
-from ensue.errors import ConfigurationError, InvalidState
+from ensue.errors import ConfigurationError, InvalidState, JobCancelled
 from ensue.jobs.cause import NO_CAUSE, Cause
 from ensue.jobs.run import Line, Run, storable
 
@@ -21,6 +23,16 @@ if TYPE_CHECKING:
 MOST_LINES, LONGEST_LINE = 1000, 8000
 
 current_run: ContextVar[Run | None] = ContextVar("run", default=None)
+
+
+class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
+    done: int | float
+    total: int | float | None = None
+    message: str = ""
+
+    @property
+    def fraction(self) -> float | None:
+        return min(self.done / self.total, 1) if self.total else None
 
 
 class JobContext:
@@ -70,6 +82,27 @@ class JobContext:
         if shared := self._run.shared:
             return shared
         raise InvalidState(f"{self.name} has no transaction. Declare it with transactional=True.")
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether someone has asked it to stop. Once this has said so, the job ends cancelled,
+        whatever its handler returns.
+        """
+        self._run.heeded |= self._run.cancelling
+        return self._run.heeded
+
+    def check_cancelled(self) -> None:
+        """Raises JobCancelled if someone has asked it to stop."""
+        if self.cancelled:
+            raise JobCancelled
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Says how far it has got. It is stored about once a second, so call it freely."""
+        for number in (done, total or 0):
+            if type(number) not in (int, float) or not 0 <= number < 2**63:
+                raise ConfigurationError(f"progress() takes numbers from 0, not {number!r}.")
+        progress = Progress(done, total, storable(str(message), 500))
+        self._run.progress = msgspec.json.encode(progress).decode()
 
     def log(self, message: str, level: int | str = logging.INFO) -> None:
         """Adds a line to the job's log, whatever `logging` is set to show."""

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, Protocol
 from msgspec import Struct
 
 from ensue.errors import ConfigurationError
+from ensue.inline.hooks import Hooks
 from ensue.jobs.context import JobContext
 from ensue.jobs.effects import Effect
 from ensue.jobs.handler import Handler
+from ensue.jobs.lifecycle import Lifecycle
 from ensue.messages import Message
 from ensue.storage.database import Database
 from ensue.storage.transaction import Transaction
@@ -49,6 +51,8 @@ class Core:
     def __init__(self, database: Database, max_payload: int) -> None:
         self.database = database
         self.max_payload = max_payload
+        self.hooks = Hooks()
+        self.lifecycle = Lifecycle(self.hooks)
         self.handlers: dict[str, Handler] = {}
         """By name and by alias."""
         self.chores: list[Chore] = []

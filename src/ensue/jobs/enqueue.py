@@ -7,13 +7,17 @@ from typing import Any
 from ensue.errors import ConfigurationError
 from ensue.jobs.cause import NO_CAUSE
 from ensue.jobs.context import current_run, origin
+from ensue.jobs.core import Core
 from ensue.jobs.handler import Handler
+from ensue.jobs.lifecycle import JOB_STORED
 from ensue.jobs.options import JobOptions, check_filing
 from ensue.storage.statements import Insert, bound
 from ensue.storage.transaction import Transaction
 from ensue.times import microseconds, seconds, stamp
 
 LANE_SEPARATOR = " "  # which no name contains
+KEYED = "\t"
+"""Ends the lane of jobs that have tenants."""
 
 _OWN = ("payload", "size")
 _NOW = (("state", "'ready'"), ("run_at", "{now}"))
@@ -23,52 +27,61 @@ _AT = (
     ("run_at", ":at"),
     ("wake_at", "CASE WHEN :at > {now} THEN :at END"),
 )
+_UNADMITTED = {"state": "'blocked'", "wake_at": "0", "waiting": "1"}
 
 
 class Template:
     """What a batch of new jobs has in common, checked once."""
 
-    def __init__(self, name: str, options: JobOptions) -> None:
+    def __init__(self, name: str, options: JobOptions, *, keyed: bool = False) -> None:
+        """If `keyed`, each job will come with the keys that its handler's controls need."""
         queue, priority, group = check_filing(options)
+        self.name = name
         self._columns: dict[str, Any] = {
             "name": name,
             "queue": queue,
-            "lane": name + LANE_SEPARATOR + queue,
+            "lane": name + LANE_SEPARATOR + queue + KEYED * keyed,
             "precedence": -priority,
         }
         if group is not None:
             self._columns["group_name"] = group
         self._timing, times = _timing(options)
         self._params = self._columns | times
-        self._shape = _shape(self._timing, tuple(self._columns), _OWN)
+        self._plain = _shape(self._timing, tuple(self._columns), _OWN)
         self._meta = options.get("meta")
         NO_CAUSE.with_meta(self._meta)
 
-    @classmethod
-    def of(cls, handler: Handler, options: JobOptions) -> "Template":
-        defaults: JobOptions = {
-            "queue": handler.queue,
-            "priority": handler.priority,
-            "group": handler.group,
-        }
-        return cls(handler.name, defaults | options)
+    def store(
+        self, tx: Transaction, core: Core, payloads: Sequence[str], **each: Sequence[object]
+    ) -> Sequence[int]:
+        """Adds a job for each payload, as children of the job that is running here.
 
-    def store(self, tx: Transaction, payloads: Sequence[str]) -> Sequence[int]:
-        """Adds a job for each payload, as children of the job that is running here."""
-        shape, params = self._shape, self._params
-        if self._meta or current_run.get():
+        `each` has further columns. A job with a `held_key` that is taken is left out.
+        """
+        shape, params = self._plain, self._params
+        if each or self._meta or current_run.get():
             parent_id, cause = origin()
             inherited = {"parent_id": parent_id, "context": cause.with_meta(self._meta).encode()}
-            shape = _shape(self._timing, (*self._columns, *inherited), _OWN)
+            shape = _shape(self._timing, (*self._columns, *inherited), (*_OWN, *each))
             params = params | inherited
-        return tx.insert(shape, params, payloads, list(map(len, payloads)))
+        ids = tx.insert(shape, params, payloads, list(map(len, payloads)), *each.values())
+        return self._announced(tx, core, ids)
 
     def deliver(
-        self, tx: Transaction, event_ids: Sequence[int], sizes: Sequence[int]
+        self, tx: Transaction, core: Core, event_ids: Sequence[int], sizes: Sequence[int]
     ) -> Sequence[int]:
         """Adds a job for each event. It has no payload of its own."""
         shape = _shape(self._timing, tuple(self._columns), ("event_id", "size"))
-        return tx.insert(shape, self._params, event_ids, sizes)
+        return self._announced(tx, core, tx.insert(shape, self._params, event_ids, sizes))
+
+    def _announced(self, tx: Transaction, core: Core, ids: Sequence[int]) -> Sequence[int]:
+        if core.lifecycle.wants(JOB_STORED):
+            core.lifecycle.fire_after(tx, JOB_STORED, [(job_id, self.name) for job_id in ids])
+        return ids
+
+
+def filing_of(handler: Handler) -> JobOptions:
+    return {"queue": handler.queue, "priority": handler.priority, "group": handler.group}
 
 
 def _timing(options: JobOptions) -> tuple[tuple[tuple[str, str], ...], dict[str, int]]:
@@ -86,5 +99,8 @@ def _timing(options: JobOptions) -> tuple[tuple[tuple[str, str], ...], dict[str,
 def _shape(
     timing: tuple[tuple[str, str], ...], columns: tuple[str, ...], varying: tuple[str, ...]
 ) -> Insert:
-    expressions = (*timing, ("created_at", "{now}"), *bound(*columns))
-    return Insert("ensue_jobs", expressions, varying, wakes=True)
+    expressions = dict(timing, created_at="{now}") | dict(bound(*columns))
+    if "serial_key" in varying or ("unique_key" in varying and "held_key" not in varying):
+        expressions |= _UNADMITTED
+    held = "held_key" in varying
+    return Insert("ensue_jobs", tuple(expressions.items()), varying, wakes=True, unless_taken=held)

@@ -22,6 +22,7 @@ class Filters(TypedDict, total=False):
     group: str | Iterable[str] | None
     event_id: int | None
     parent_id: int | None
+    batch_id: int | None
     search: str | None
     """Text in the name, arguments or error, in any letter case. It reads every other match."""
     since: datetime | None
@@ -44,6 +45,7 @@ class Selection:
         self._any("group_name", [str(each).strip() for each in several(filters.get("group"))])
         self._any("event_id", [check_id(i, "event") for i in several(filters.get("event_id"))])
         self._any("parent_id", [check_id(i, "job") for i in several(filters.get("parent_id"))])
+        self._any("batch_id", [check_id(i, "batch") for i in several(filters.get("batch_id"))])
         if (since := filters.get("since")) is not None:
             self._conditions.append(f"run_at >= {self._bind(stamp(since, 'since='))}")
         if (until := filters.get("until")) is not None:

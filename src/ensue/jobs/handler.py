@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ensue.envelope import Envelope
 from ensue.errors import ConfigurationError
 from ensue.jobs.cause import Cause
+from ensue.jobs.controls import Controls, pick
 from ensue.jobs.options import HandlerOptions, check_filing
 from ensue.jobs.retry import Retry
 from ensue.jobs.run import Run
@@ -37,6 +38,9 @@ class Handler(ABC):
         timeout = options.get("timeout", 300)
         self.timeout = None if timeout is None else seconds(timeout, "timeout", positive=True)
         self.transactional = options.get("transactional", False)
+        self.controls = Controls(
+            self.name, options.get("concurrency"), options.get("rate"), options.get("serial_by")
+        )
         if not isinstance(self.retry, Retry):
             raise ConfigurationError(f"retry= takes a Retry(times=…), not {self.retry!r}.")
         if self.transactional and self.is_async:
@@ -53,6 +57,22 @@ class Handler(ABC):
     @abstractmethod
     def decode(self, run: Run) -> tuple[Any, ...]:
         """The arguments for `call`. Raises InvalidPayload if what was stored no longer fits."""
+
+    def keys(self, arguments: tuple[Any, ...]) -> tuple[str, str | None]:
+        """The tenant and serial key of a job whose one argument is a message."""
+        return self.controls.keys(
+            lambda by: by(*arguments) if callable(by) else pick(arguments[0], by)
+        )
+
+    def check_key_fields(self, fields: Collection[str], owner: str) -> None:
+        for field in self.controls.fields.difference(fields):
+            raise ConfigurationError(
+                f"{self.name} goes by {field!r}, which {owner} does not have. "
+                f"Use one of: {', '.join(fields)}."
+            )
+
+    def stored_payload(self, run: Run) -> str | bytes:
+        return run.payload or ""
 
     def describe(self, payload: str) -> dict[str, Any]:
         """A stored payload's values, in their own types where this kind knows them."""

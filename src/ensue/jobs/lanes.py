@@ -1,16 +1,20 @@
 """Finding the jobs to claim next, without locks and without reading past any others.
 
-Ready jobs lie in the claim index by lane (a name in a queue), then by precedence and id. A survey
-hops from lane to lane, and a probe reads the first few jobs of each one that this worker can run.
-So unknown, future, blocked and finished jobs cost a claim nothing.
+Ready jobs lie in the claim index by lane (a name in a queue) and tenant (its limits' keys), then by
+precedence and id. A survey hops from one to the next, and a probe reads the first few jobs of each
+that this worker can run. So unknown, future, blocked, held and finished jobs cost a claim nothing.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
+from msgspec import Struct
+
+from ensue.jobs.controls import SEPARATOR
 from ensue.jobs.core import Core
-from ensue.jobs.enqueue import LANE_SEPARATOR
+from ensue.jobs.enqueue import KEYED, LANE_SEPARATOR
 from ensue.jobs.handler import Handler
 from ensue.storage.transaction import Row, Transaction
 
@@ -18,21 +22,55 @@ TURN = 8
 """Equal priorities go oldest first, but no lane gets more than this many ahead of another."""
 
 _HEAD = (-(2**31), 0)
-_PAGE = 1000
+_LANES_PER_QUERY, _TENANTS_PER_SURVEY, _TENANTS_PER_CLAIM = 1000, 2000, 200
+_CHEAP_SURVEY = 0.01
 _PROBE = """SELECT precedence, id, size, crashes FROM ensue_jobs {claim_index}
-    WHERE state = 'ready' AND lane = :lane AND {from_floor} AND crashes < :crashes
-    ORDER BY precedence, id LIMIT :most"""
+    WHERE state = 'ready' AND lane = :lane AND tenant = :tenant AND {from_floor}
+    AND crashes < :crashes %s ORDER BY precedence, id LIMIT :most"""
+
+
+class Scope(Struct, frozen=True):
+    """Which jobs a worker takes. None is all of them."""
+
+    queues: frozenset[str] | None = None
+    names: frozenset[str] | None = None
+    groups: frozenset[str] | None = None
+    exclude_groups: frozenset[str] | None = None
+    job_id: int | None = None
+
+    def condition(self) -> tuple[str, dict[str, object]]:
+        """SQL for the part that the claim index cannot serve."""
+        sql, params = "", dict[str, object]()
+        for test, groups in (("IN", self.groups), ("NOT IN", self.exclude_groups)):
+            if groups:
+                named = {f"group_{len(params) + i}": g for i, g in enumerate(sorted(groups))}
+                sql += f" AND COALESCE(group_name, '') {test} (:{', :'.join(named)})"
+                params |= named
+        if self.job_id is not None:
+            return f"{sql} AND id = :job_id", {**params, "job_id": self.job_id}
+        return sql, params
 
 
 @dataclass(eq=False, slots=True)
 class Lane:
     key: str
+    tenant: str
     handler: Handler
     floor: tuple[int, int] = _HEAD
     """Where the last claim stopped. Deleted index entries pile up before it."""
     lead: int = 0
     """How many jobs of its current turn it has had."""
     last_taken: int = 0
+    held_until: float = 0
+    """By its rate, on `perf_counter`."""
+
+    @property
+    def slot_key(self) -> str:
+        return self.tenant.partition(SEPARATOR)[0]
+
+    @property
+    def rate_key(self) -> str:
+        return self.tenant.partition(SEPARATOR)[2]
 
 
 Candidate = tuple[int, int, int, int, int, Lane]
@@ -40,43 +78,103 @@ Candidate = tuple[int, int, int, int, int, Lane]
 
 
 class Lanes:
-    def __init__(self, core: Core, queues: Collection[str] | None) -> None:
-        self._core, self._queues = core, queues
-        self._lanes: dict[str, Lane] = {}
-        self._fresh_until = 0.0
+    def __init__(self, core: Core, scope: Scope) -> None:
+        self._core, self._scope = core, scope
+        condition, self._params = scope.condition()
+        self._probe = _PROBE % condition
+        self._lanes: dict[tuple[str, str], Lane] = {}
+        self._probes_left = 0
+        self._tenant_cursors: dict[str, str] = {}
+        self._fresh_until = self._survey_cost = 0.0
+        self.unkeyed: list[Lane] = []
+        """Their jobs lack keys that their handlers need."""
 
     def handler_for(self, key: str) -> Handler | None:
         """Who would run a lane's jobs here."""
-        name, _, queue = key.partition(LANE_SEPARATOR)
-        served = self._queues is None or queue in self._queues
-        return self._core.handlers.get(name) if served else None
-
-    def survey(self, tx: Transaction, *, force: bool) -> bool:
-        """Looks for lanes, and for jobs behind their floors. Takes at most a tenth of the time."""
-        began = perf_counter()
-        if began < self._fresh_until and self._lanes and not force:
-            return False
-        known, self._lanes = self._lanes, {}
-        for key in keys_in(tx, "ready"):
-            if handler := self.handler_for(key):
-                lane = self._lanes[key] = known.get(key) or Lane(key, handler)
-                lane.floor = _HEAD
-        self._fresh_until = began + 10 * (perf_counter() - began)
-        return True
+        name, _, queue = key.removesuffix(KEYED).partition(LANE_SEPARATOR)
+        handler, scope = self._core.handlers.get(name), self._scope
+        if handler is None or (scope.queues is not None and queue not in scope.queues):
+            return None
+        named = scope.names is None or not scope.names.isdisjoint((name, handler.name))
+        return handler if named else None
 
     @property
-    def active(self) -> Collection[Lane]:
-        return self._lanes.values()
+    def keys(self) -> set[str]:
+        """The lanes in which the last survey saw every tenant."""
+        return {key for key, _ in self._lanes} - self._tenant_cursors.keys()
+
+    def expire(self) -> None:
+        self._fresh_until = 0
+
+    def survey(self, tx: Transaction, *, eager: bool) -> bool:
+        """Looks for lanes, and for jobs behind their floors. A costly survey is repeated only so
+        often that it takes a tenth of the time.
+        """
+        began = perf_counter()
+        cheap = eager and self._survey_cost < _CHEAP_SURVEY
+        if began < self._fresh_until and self._lanes and not cheap:
+            return False
+        found: dict[tuple[str, str], Lane] = {}
+        self.unkeyed = []
+        for key in keys_in(tx, "ready"):
+            if (handler := self.handler_for(key)) is None:
+                continue
+            for tenant in self._tenants(tx, key) if key.endswith(KEYED) else [""]:
+                lane = self._lanes.get((key, tenant)) or Lane(key, tenant, handler)
+                lane.floor = _HEAD
+                if handler.controls and not (tenant and handler.controls.covered_by(tenant)):
+                    self.unkeyed.append(lane)
+                else:
+                    found[key, tenant] = lane
+        # Those already known keep their order, which is whose turn it is.
+        self._lanes = {place: found[place] for place in self._lanes if place in found} | found
+        self._probes_left = math.ceil(len(found) / _TENANTS_PER_CLAIM)
+        self._survey_cost = perf_counter() - began
+        self._fresh_until = began + 10 * self._survey_cost
+        return True
+
+    def _tenants(self, tx: Transaction, key: str) -> list[str]:
+        after, where = self._tenant_cursors.pop(key, ""), "state = 'ready' AND lane = :lane"
+        page = tx.dialect.distinct(tx, "tenant", where, after, _TENANTS_PER_SURVEY, lane=key)
+        if len(page) == _TENANTS_PER_SURVEY:
+            self._tenant_cursors[key] = page[-1]
+        return page or (self._tenants(tx, key) if after else [])
+
+    def next_up(self) -> list[Lane]:
+        """Those worth a probe. If there are many tenants, they take turns at being considered."""
+        now = perf_counter()
+        lanes = [lane for lane in self._lanes.values() if lane.held_until <= now]
+        tenants = [lane for lane in lanes if lane.tenant]
+        self._probes_left -= 1
+        if len(tenants) <= _TENANTS_PER_CLAIM:
+            self._probes_left = 0
+            return lanes
+        for lane in tenants[:_TENANTS_PER_CLAIM]:
+            self._lanes[lane.key, lane.tenant] = self._lanes.pop((lane.key, lane.tenant))
+        return [lane for lane in lanes if not lane.tenant] + tenants[:_TENANTS_PER_CLAIM]
+
+    @property
+    def has_unprobed(self) -> bool:
+        """Whether some tenants have not been considered since the last survey."""
+        return self._probes_left > 0
+
+    @property
+    def next_release(self) -> float | None:
+        """When a rate next lets a lane go on."""
+        now = perf_counter()
+        return min((e.held_until for e in self._lanes.values() if e.held_until > now), default=None)
 
     def probe(self, tx: Transaction, wants: dict[Lane, int], crashes: int) -> list[Candidate]:
         """The next jobs, in order: up to `wants` of each lane, with fewer than `crashes`."""
         if not wants:
             return []
-        each = [(lane.key, *lane.floor, most) for lane, most in wants.items()]
-        names = ("lane", "precedence", "id", "most")
-        found = tx.dialect.probe(tx, _PROBE, names, each, {"crashes": crashes})
+        each = [(lane.key, lane.tenant, *lane.floor, most) for lane, most in wants.items()]
+        names = ("lane", "tenant", "precedence", "id", "most")
+        found = tx.dialect.probe(tx, self._probe, names, each, {"crashes": crashes, **self._params})
         candidates: list[Candidate] = []
         for lane, rows in zip(wants, found, strict=True):
+            if lane.tenant and not rows and lane.floor != _HEAD:  # drained; a survey may revive it
+                del self._lanes[lane.key, lane.tenant]
             candidates += [
                 (precedence, place // TURN, job_id, size, crashed, lane)
                 for place, (precedence, job_id, size, crashed) in enumerate(rows, lane.lead)
@@ -87,9 +185,8 @@ class Lanes:
         cut = _least_urgent_allowed(found, wants.values())
         return sorted(each for each in candidates if each[0] <= cut)
 
-    def advance(self, taken: Sequence[Candidate]) -> None:
+    def advance(self, lanes: Collection[Lane], taken: Sequence[Candidate]) -> None:
         """Moves past these candidates, whether they were won or another worker had them."""
-        lanes = self.active
         for lane in lanes:
             lane.last_taken = 0
         for precedence, _, job_id, _, _, lane in taken:
@@ -103,10 +200,9 @@ class Lanes:
 def keys_in(tx: Transaction, state: str) -> list[str]:
     """Every lane that has a job in this state."""
     keys: list[str] = []
-    while not len(keys) % _PAGE:
-        page = tx.dialect.distinct(
-            tx, "lane", f"state = '{state}'", keys[-1] if keys else "", _PAGE
-        )
+    while not len(keys) % _LANES_PER_QUERY:
+        after = keys[-1] if keys else ""
+        page = tx.dialect.distinct(tx, "lane", f"state = '{state}'", after, _LANES_PER_QUERY)
         if not page:
             break
         keys += page

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Collection, Container, Sequence
+from itertools import starmap
 
 from ensue.jobs import log, transitions
-from ensue.jobs.claim import SUSPECT_AFTER
 from ensue.jobs.core import Chore, Core
 from ensue.jobs.lanes import keys_in
+from ensue.jobs.suspects import SUSPECT_AFTER
 from ensue.storage.dialects.base import to_json
 from ensue.storage.statements import Delete, Insert, Select, Update, bound
 from ensue.storage.transaction import Transaction
@@ -74,21 +75,22 @@ def reconcile(tx: Transaction, worker_id: int, held: Container[int]) -> None:
 
 
 def in_flight(
-    tx: Transaction, serves: Callable[[str], object], chores: Sequence[Chore], only_overdue: bool
+    tx: Transaction, awaits: Callable[[str, str], bool], chores: Sequence[Chore], only_overdue: bool
 ) -> bool:
-    """Whether a chore is due, or a lane that the caller serves has a job ready or running; if
+    """Whether a chore is due, or a lane that the caller awaits has a job ready or running; if
     asked, running only under a worker that has missed beats.
     """
     healthy = f"SELECT id FROM ensue_workers WHERE seen_at + {_MISSED} > {{now}} AND NOT {_SILENT}"
     owner = f"AND worker_id NOT IN ({healthy})" if only_overdue else ""
-    lanes = "SELECT DISTINCT lane FROM ensue_jobs {claim_index} WHERE state ="
-    running = f"{lanes} 'running' {owner}"
-    if any(map(serves, tx.column(running) + keys_in(tx, "ready"))):
+    lanes = "SELECT DISTINCT lane, '%s' FROM ensue_jobs {claim_index} WHERE state = '%s'"
+    running, ready = f"{lanes % ('running', 'running')} {owner}", lanes % ("ready", "ready")
+    first_look = [*tx.rows(running), *((lane, "ready") for lane in keys_in(tx, "ready"))]
+    if any(starmap(awaits, first_look)):
         return True
     # Other workers move work between those states, so only one statement can show there is none.
     due = " OR ".join(["FALSE", *(f"({chore.due}) <= {{now}}" for chore in chores)])
-    sql = f"{running} UNION ALL {lanes} 'ready' UNION ALL SELECT CASE WHEN {due} THEN '' END"
-    return any(lane == "" or (lane and serves(lane)) for lane in tx.column(sql))
+    sql = f"{running} UNION ALL {ready} UNION ALL SELECT '', CASE WHEN {due} THEN 'due' END"
+    return any(awaits(lane, state) if lane else state for lane, state in tx.rows(sql))
 
 
 def rescue(tx: Transaction, core: Core, watched: float) -> int:
@@ -137,6 +139,6 @@ def _free(tx: Transaction, core: Core, ids: list[int], worker_id: int, runner: s
     )
     tx.change(_BLAME, sorted(fatal), error=error)
     transitions.bury(tx, core, sorted(fatal))
-    transitions.cancel(tx, sorted(cancelled))
+    transitions.cancel(tx, core, dict.fromkeys(cancelled, "Cancelled"))
     transitions.release(tx, sorted(set(ids) - fatal - cancelled))
     return len(ids)

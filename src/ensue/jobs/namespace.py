@@ -2,25 +2,25 @@
 
 import asyncio
 import builtins
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from time import perf_counter, sleep
 from typing import Unpack
 
 from ensue.errors import ConfigurationError, InvalidState, NotFound
-from ensue.jobs import records, repairs
+from ensue.jobs import batches, records
+from ensue.jobs.batches import Batch
 from ensue.jobs.core import Core
 from ensue.jobs.filters import Filters, Selection, check_id
 from ensue.jobs.records import COLUMNS, FINAL_STATES, Job, LogLine
+from ensue.jobs.repairs import REPAIRS, Action
+from ensue.jobs.run import storable
 from ensue.jobs.transitions import BATCH
 from ensue.storage.transaction import Transaction
 from ensue.storage.twins import twin
 from ensue.times import Duration, seconds
 
-Repair = Callable[..., int]
-
 LAST_ID = 2**63 - 1
-_UNFINISHED = ("scheduled", "blocked", "ready", "running")
 
 
 class Jobs:
@@ -58,23 +58,52 @@ class Jobs:
     def log(self, job_id: int) -> builtins.list[LogLine]:
         return self._database.read(lambda tx: records.log_of(tx, self._get(tx, job_id)))
 
+    def batch(self, batch_id: int) -> Batch:
+        """A batch, with its counts as they are now."""
+        sql = f"SELECT {batches.COLUMNS} FROM ensue_batches WHERE id = :id"
+        for row in self._database.read(lambda tx: tx.rows(sql, id=check_id(batch_id, "batch"))):
+            return batches.batch_of(row)
+        raise NotFound(f"There is no batch {batch_id}.")
+
     def retry(self, job_id: int) -> Job:
         """Runs a dead or cancelled job again with fresh retries, or a scheduled one now."""
-        return self._repair(repairs.retry, job_id, "only a dead, cancelled or scheduled job can be")
+        return self._repair("retry", job_id)
 
     def cancel(self, job_id: int) -> Job:
         """Cancels a waiting or dead job. A running one is asked to stop, and is not retried."""
-        return self._repair(repairs.cancel, job_id, "it is too late for it to be")
+        return self._repair("cancel", job_id)
+
+    def delete(self, job_id: int) -> None:
+        """Removes a job that is not running, with its log."""
+        self._repair("delete", job_id)
 
     def retry_all(self, **filters: Unpack[Filters]) -> int:
         """Retries the matching dead letters, or the jobs in the `state` given; returns how many."""
-        states = ("dead", "cancelled", "scheduled") if filters.get("state") else ("dead",)
-        return self._repair_all(repairs.retry, filters, states)
+        return self.change("retry", self.choose("retry", **filters))
 
     def cancel_all(self, **filters: Unpack[Filters]) -> int:
         """Cancels the matching unfinished jobs, or those in the `state` given; returns how many."""
-        states = (*_UNFINISHED, "dead") if filters.get("state") else _UNFINISHED
-        return self._repair_all(repairs.cancel, filters, states)
+        return self.change("cancel", self.choose("cancel", **filters))
+
+    def delete_all(self, **filters: Unpack[Filters]) -> int:
+        """Deletes the matches in history, or the jobs in the `state` given; returns how many."""
+        return self.change("delete", self.choose("delete", **filters))
+
+    def choose(self, action: Action, **filters: Unpack[Filters]) -> builtins.list[int]:
+        """The ids that `retry_all`, `cancel_all` or `delete_all` would change."""
+        repair, selection = REPAIRS[action], Selection(self._core, filters)
+        states = repair.usual_states + (repair.other_states if filters.get("state") else ())
+        parts = [f"SELECT id FROM {t} WHERE {w}" for t, w in selection.where(*states).items()]
+        sql = f"{' UNION ALL '.join(parts)} ORDER BY 1"
+        return self._database.read(lambda tx: tx.column(sql, **selection.params)) if parts else []
+
+    def change(self, action: Action, ids: Sequence[int], *, by: str = "on request") -> int:
+        """Acts on these jobs in short transactions, and returns how many it could. `by` ends the
+        line in each one's log.
+        """
+        apply = partial(REPAIRS[action].apply, core=self._core, by=storable(by, 200))
+        parts = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
+        return sum(self._database.run(partial(apply, ids=part)) for part in parts)
 
     def wait(self, job_id: int, timeout: Duration | None = None) -> Job:
         """The job, once it has succeeded, died or been cancelled. Raises TimeoutError."""
@@ -91,8 +120,9 @@ class Jobs:
         return job
 
     aget, alist, acount, alog = twin(get), twin(list), twin(count), twin(log)
-    aretry, acancel = twin(retry), twin(cancel)
-    aretry_all, acancel_all = twin(retry_all), twin(cancel_all)
+    aretry, acancel, adelete, abatch = twin(retry), twin(cancel), twin(delete), twin(batch)
+    aretry_all, acancel_all, adelete_all = twin(retry_all), twin(cancel_all), twin(delete_all)
+    achoose, achange = twin(choose), twin(change)
 
     def _pauses(self, job_id: int, timeout: Duration | None) -> Iterator[float]:
         if self._database.ambient:
@@ -112,24 +142,23 @@ class Jobs:
             return records.jobs_of(tx, self._core, rows)[0]
         raise NotFound(f"There is no job {job_id}. Its transaction may not have committed.")
 
-    def _repair(self, repair: Repair, job_id: int, refusal: str) -> Job:
-        ids = [check_id(job_id, "job")]
-        changed, job = self._database.run(lambda tx: (repair(tx, ids), self._get(tx, job_id)))
-        done = "retried" if repair is repairs.retry else "cancelled"
-        if not changed and job.state != done:
-            raise InvalidState(f"Job {job_id}'s state is {job.state}: {refusal} {done}.")
-        return job
+    def _repair(self, action: Action, job_id: int) -> Job:
+        repair, ids = REPAIRS[action], [check_id(job_id, "job")]
 
-    def _repair_all(self, repair: Repair, filters: Filters, states: Sequence[str]) -> int:
-        """In batches, so that no transaction is long. Jobs that match only later are left."""
-        selection = Selection(self._core, filters)
-        parts = [f"SELECT id FROM {t} WHERE {w}" for t, w in selection.where(*states).items()]
-        if not parts:
-            return 0
-        sql = f"{' UNION ALL '.join(parts)} ORDER BY 1"
-        ids = self._database.read(lambda tx: tx.column(sql, **selection.params))
-        batches = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
-        return sum(self._database.run(partial(repair, ids=batch)) for batch in batches)
+        def work(tx: Transaction) -> tuple[int, Job]:
+            before = self._get(tx, job_id)
+            changed = repair.apply(tx, self._core, ids, "on request")
+            return changed, before if action == "delete" else self._get(tx, job_id)
+
+        changed, job = self._database.run(work)
+        if changed or job.state == repair.done:
+            return job
+        states = repair.usual_states + repair.other_states
+        if job.state in states:
+            why = f"another job has its unique key {job.unique!r}. Cancel that one first"
+        else:
+            why = f"its state is {job.state}, not one of: {', '.join(states)}"
+        raise InvalidState(f"Job {job_id} cannot be {repair.done}: {why}.")
 
 
 def check_page(limit: int | None, before: int | None) -> dict[str, int]:

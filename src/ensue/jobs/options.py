@@ -4,14 +4,18 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, TypedDict
+from uuid import UUID
 
 from ensue.errors import ConfigurationError
+from ensue.jobs.controls import By, Concurrency, Rate
 from ensue.jobs.retry import Retry
 from ensue.storage.joined import Tx
 from ensue.storage.schema import NAME_LENGTH
 from ensue.times import Duration
 
 PRIORITY_LIMIT = 1_000_000_000
+
+Key = str | int | UUID
 
 
 class Filing(TypedDict, total=False):
@@ -28,11 +32,17 @@ class HandlerOptions(Filing, total=False):
     retry: Retry
     timeout: Duration | None
     transactional: bool
+    concurrency: int | Concurrency | None
+    rate: Rate | None
+    serial_by: By | None
 
 
 class JobOptions(Filing, total=False):
     delay: Duration | None
     at: datetime | None
+    unique: Key | bool | None
+    serial: Key | None
+    debounce: Key | None
     meta: Mapping[str, Any] | None
     tx: "Tx | None"
 

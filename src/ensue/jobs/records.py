@@ -8,12 +8,13 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
-from msgspec import Struct, structs
+from msgspec import Struct, json, structs
 
 from ensue.codec import decode_plain, decode_result
 from ensue.errors import EnsueError
-from ensue.jobs import log
+from ensue.jobs import log, serial
 from ensue.jobs.cause import Cause
+from ensue.jobs.context import Progress
 from ensue.jobs.core import Core
 from ensue.storage.schema import JOB_COLUMNS
 from ensue.storage.statements import Select
@@ -63,6 +64,13 @@ class Job(Struct, frozen=True, kw_only=True):
     """The job that enqueued it."""
     correlation_id: int | None
     causation_id: int | None
+    batch_id: int | None
+    unique: str | None
+    serial: str | None
+    """Its serial or debounce key."""
+    blocked_by: int | None
+    """The job that holds that key, while this one waits for it."""
+    progress: Progress | None
 
 
 class LogLine(Struct, frozen=True):
@@ -83,6 +91,11 @@ def jobs_of(tx: Transaction, core: Core, rows: Sequence[Row]) -> list[Job]:
     named = [dict(zip(_NAMES, row, strict=True)) for row in rows]
     event_ids = list({row["event_id"] for row in named} - {None})
     events = {row[0]: row for row in tx.select(_EVENTS, event_ids)}
+    blocked = [row for row in named if row["state"] == "blocked" and row["serial_key"]]
+    heads = serial.heads(tx, {row["serial_key"] for row in blocked})
+    for row in blocked:
+        if heads.get(row["serial_key"]) != row["id"]:
+            row["blocked_by"] = heads.get(row["serial_key"])
     return [_job(core, row, events.get(row["event_id"])) for row in named]
 
 
@@ -115,6 +128,11 @@ def _job(core: Core, row: dict[str, Any], event: Row | None) -> Job:
         parent_id=row["parent_id"],
         correlation_id=cause.correlation_id,
         causation_id=cause.causation_id,
+        batch_id=row["batch_id"],
+        unique=row["unique_key"] and row["unique_key"].removeprefix(f"{row['name']}:"),
+        serial=row["serial_key"] and row["serial_key"].removeprefix(serial.DEBOUNCED),
+        blocked_by=row.get("blocked_by"),
+        progress=row["progress"] and json.decode(row["progress"], type=Progress),
     )
 
 

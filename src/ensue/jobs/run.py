@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ensue.jobs.handler import Handler
     from ensue.storage.shared import Shared
 
+CLAIMED_COLUMNS = "id, {raw_payload}, attempts, context, event_id, serial_key, batch_id"
+
 _LONGEST_ERROR, _LONGEST_TRACEBACK = 1000, 32_000
 
 
@@ -42,6 +44,7 @@ class Verdict(Enum):
     REFUSED = "refused"
     """It failed, and no retry could help."""
     SNOOZED = "snoozed"
+    CANCELLED = "stopped"
     RELEASED = "released"
     """It is given back, through no fault of its own."""
 
@@ -85,6 +88,8 @@ class Run(Struct, eq=False):
     attempts: int
     context: str | None
     event_id: int | None
+    serial_key: str | None
+    batch_id: int | None
     # What became of it
     started: float = 0
     finished: float = 0
@@ -94,6 +99,12 @@ class Run(Struct, eq=False):
     """Writes that commit with its success."""
     lines: list[Line] | None = None
     lines_written: int = 0
+    progress: str | None = None
+    progress_written: str | None = None
+    cancelling: bool = False
+    """Someone has asked it to stop."""
+    heeded: bool = False
+    """Its handler has seen that request, so whatever it returns may be only half done."""
     shared: Shared | None = None
     stored: bool = False
     late: bool = False

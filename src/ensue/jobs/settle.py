@@ -4,9 +4,10 @@ import logging
 from collections.abc import Sequence
 from operator import attrgetter
 
-from ensue.jobs import log, transitions
+from ensue.jobs import batches, log, serial, transitions
 from ensue.jobs.core import Core
 from ensue.jobs.effects import apply_all
+from ensue.jobs.lifecycle import JOB_FAILED, JOB_SUCCEEDED
 from ensue.jobs.run import Claim, Run, Setback, Verdict
 from ensue.storage.statements import Move, Select, Update
 from ensue.storage.transaction import Transaction
@@ -26,6 +27,12 @@ _POSTPONE = Update(
     "state = 'scheduled', worker_id = 0, crashes = 0, "
     "run_at = {now} + given_delay, wake_at = {now} + given_delay",
     given=("delay",),
+)
+_PROGRESS = Update(
+    "ensue_jobs",
+    "progress = given_progress",
+    where="claim = given_claim",
+    given=("progress", "claim"),
 )
 
 
@@ -55,21 +62,42 @@ def settle(tx: Transaction, core: Core, runs: Sequence[Run]) -> int:
 
 def _settle_claim(tx: Transaction, core: Core, claim: Claim, runs: list[Run]) -> int:
     # A plain success is fenced by the statement that stores it. Any other outcome locks first.
-    successes = [run for run in runs if not (run.setback or run.effects or run.lines)]
-    if len(successes) < len(runs):
-        others = [run for run in runs if run.setback or run.effects or run.lines]
-        rows = tx.select(_LOCK, list({run.id for run in others}), token=claim.token)
-        mine = {row[0]: row for row in rows}
-        setbacks = _Setbacks()
-        for run in others:
-            if run.setback and run.id in mine:
-                setbacks.add(run, run.setback, *mine[run.id][1:])
-        setbacks.store(tx, core)
-        fenced = [run for run in others if not run.setback and run.id in mine]
-        log.write(tx, [entry for run in fenced for entry in _unwritten_lines(run)])
-        apply_all(tx, [effect for run in fenced for effect in run.effects])
-        successes += fenced
-    return _succeed(tx, claim, successes)
+    watched = core.lifecycle.wants(JOB_SUCCEEDED)
+    successes: list[Run] = []
+    others: list[Run] = []
+    for run in runs:
+        involved = run.setback or run.effects or run.lines or run.progress or run.batch_id
+        (others if involved or watched else successes).append(run)
+    if others:
+        successes += _settle_involved(tx, core, claim, others)
+    counted = _succeed(tx, claim, successes)
+    serial.advance(tx, {run.serial_key for run in successes if run.serial_key})
+    return counted
+
+
+def _settle_involved(tx: Transaction, core: Core, claim: Claim, runs: list[Run]) -> list[Run]:
+    """Stores all but the history rows of the successes, and returns those."""
+    mine = {row[0]: row for row in tx.select(_LOCK, [*{r.id for r in runs}], token=claim.token)}
+    runs = [run for run in runs if run.id in mine]
+    write_progress(tx, runs)
+    succeeded = [run for run in runs if not run.setback]
+    setbacks = _Setbacks()
+    overtaken = {run.id for run in succeeded}  # a timeout, and the late success that followed it
+    for run in runs:
+        if run.setback and run.id not in overtaken:
+            setbacks.add(run, run.setback, *mine[run.id][1:])
+    setbacks.store(tx, core)
+    log.write(tx, [entry for run in succeeded for entry in _unwritten_lines(run)])
+    apply_all(tx, [effect for run in succeeded for effect in run.effects])
+    batches.count(tx, core, [(run.batch_id, mine[run.id][1], "succeeded") for run in succeeded])
+    core.lifecycle.fire_after(tx, JOB_SUCCEEDED, [(run.id, run.handler.name) for run in succeeded])
+    return succeeded
+
+
+def write_progress(tx: Transaction, runs: Sequence[Run]) -> None:
+    moved = [run for run in runs if run.progress != run.progress_written]
+    columns = [run.progress for run in moved], [run.claim.token for run in moved]
+    tx.change(_PROGRESS, [run.id for run in moved], *columns)
 
 
 def _succeed(tx: Transaction, claim: Claim, runs: list[Run]) -> int:
@@ -98,7 +126,8 @@ class _Setbacks:
         self.delays: dict[int, int] = {}
         self.released: list[int] = []
         self.dead: list[int] = []
-        self.cancelled: list[int] = []
+        self.cancelled: dict[int, str] = {}
+        self.retried: list[tuple[int, str, str, bool]] = []
         self.entries: list[log.Entry] = []
 
     def add(self, run: Run, setback: Setback, state: str, failures: int, cancelling: int) -> None:
@@ -119,14 +148,16 @@ class _Setbacks:
             self.errors[run.id] = setback.error
             retried = setback.verdict is Verdict.FAILED
             wait = run.handler.retry.wait_after(failures + 1) if retried else None
-        if cancelling:
-            self.cancelled.append(run.id)
+        if cancelling or setback.verdict is Verdict.CANCELLED:
+            self.cancelled[run.id] = "Cancelled"
         elif setback.verdict is Verdict.RELEASED:
             self.released.append(run.id)
         elif wait is None:
             self.dead.append(run.id)
         else:
             self.delays[run.id] = microseconds(max(wait, setback.delay))
+            if failed:
+                self.retried.append((run.id, run.handler.name, setback.error, False))
 
     def store(self, tx: Transaction, core: Core) -> None:
         log.write(tx, self.entries)
@@ -134,4 +165,5 @@ class _Setbacks:
         tx.change(_POSTPONE, list(self.delays), list(self.delays.values()))
         transitions.release(tx, self.released)
         transitions.bury(tx, core, self.dead)
-        transitions.cancel(tx, self.cancelled)
+        transitions.cancel(tx, core, self.cancelled)
+        core.lifecycle.fire_after(tx, JOB_FAILED, self.retried)

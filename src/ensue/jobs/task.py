@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
-from msgspec import Struct
-
 from ensue.codec import Arguments, decode_plain
+from ensue.errors import ConfigurationError
+from ensue.jobs import batches
+from ensue.jobs.batches import Batch, Callback
+from ensue.jobs.context import origin
+from ensue.jobs.controls import By, pick
 from ensue.jobs.core import Core
-from ensue.jobs.enqueue import Template
+from ensue.jobs.enqueue import filing_of
 from ensue.jobs.handler import Handler
+from ensue.jobs.intake import Enqueued, Intake
 from ensue.jobs.options import HandlerOptions, JobOptions, refuse_unknown
 from ensue.jobs.run import Run
+from ensue.signatures import signature_of
+from ensue.storage.transaction import Transaction
 from ensue.storage.twins import off_loop
 
 P = ParamSpec("P")
@@ -21,14 +28,6 @@ R = TypeVar("R")
 
 Item = tuple[Any, ...] | Mapping[str, Any]
 """One job's arguments: a tuple by position, or a dict by name."""
-
-_ROWS_PER_STATEMENT, _BYTES_PER_STATEMENT = 5000, 8 * 2**20
-
-
-class Enqueued(Struct, frozen=True, gc=False):
-    """A job that has been stored. `app.jobs.get(id)` tells what has become of it."""
-
-    id: int
 
 
 class TaskHandler(Handler):
@@ -38,13 +37,34 @@ class TaskHandler(Handler):
         super().__init__(fn, prefix, options)
         self.arguments = Arguments(fn, self.name)
         self.call = self.arguments.call
+        self._parameters = list(signature_of(fn).parameters)
+        self.check_key_fields(self._parameters, "its signature")
 
     def decode(self, run: Run) -> tuple[Any, ...]:
         return self.arguments.decode(run.payload or "")
 
+    def keys(self, arguments: tuple[Any, ...]) -> tuple[str, str | None]:
+        named = dict(zip(self._parameters, arguments, strict=False))
+
+        def value_of(by: By) -> object:
+            if not callable(by):
+                return pick(named, by)
+            wanted = _names_taken_by(by)
+            if wanted and named.keys() >= set(wanted):
+                return by(**{name: named[name] for name in wanted})
+            return by(*arguments)
+
+        return self.controls.keys(value_of)
+
     def describe(self, payload: str) -> dict[str, Any]:
         passed = decode_plain(payload)
         return {key: value for key, value in self.arguments.named(payload).items() if key in passed}
+
+
+@functools.cache
+def _names_taken_by(fn: Callable[..., Any]) -> list[str]:
+    parameters = signature_of(fn).parameters.values()
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
 
 class Enqueuer(Generic[P]):
@@ -52,7 +72,7 @@ class Enqueuer(Generic[P]):
 
     def __init__(self, handler: TaskHandler, core: Callable[[], Core], options: JobOptions) -> None:
         self._handler, self._core, self._options = handler, core, options
-        self._template = Template.of(handler, options)
+        self._intake = Intake(handler, options, handler.arguments.decode)
         self._tx = options.get("tx")
 
     @property
@@ -70,23 +90,63 @@ class Enqueuer(Generic[P]):
         """Stores all of them or none."""
         return self._enqueue_many(items, self._tx)
 
+    def enqueue_batch(self, items: Iterable[Item], *, then: Then | None = None) -> Batch:
+        """Like `enqueue_many`, and runs `then` once, when they are all final."""
+        return self._enqueue_batch(items, then, self._tx)
+
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued:
         return await off_loop(functools.partial(self._enqueue, args, kwargs), self._tx)
 
     async def aenqueue_many(self, items: Iterable[Item]) -> list[Enqueued]:
         return await off_loop(functools.partial(self._enqueue_many, items), self._tx)
 
+    async def aenqueue_batch(self, items: Iterable[Item], *, then: Then | None = None) -> Batch:
+        return await off_loop(functools.partial(self._enqueue_batch, items, then), self._tx)
+
     def _enqueue(self, args: tuple[Any, ...], kwargs: dict[str, Any], tx: object) -> Enqueued:
-        core, store = self._core(), self._template.store
-        payload = self._handler.arguments.encode(args, kwargs, core.max_payload)
-        (job_id,) = core.database.run(lambda tx: store(tx, [payload]), tx, atomic=False)
-        return Enqueued(job_id)
+        core, intake = self._core(), self._intake
+        payloads = [self._handler.arguments.encode(args, kwargs, core.max_payload)]
+        store = functools.partial(intake.store, core, payloads, intake.keys(payloads))
+        return core.database.run(store, tx, atomic=intake.debounced)[0]
 
     def _enqueue_many(self, items: Iterable[Any], tx: object) -> list[Enqueued]:
-        core, store = self._core(), self._template.store
-        parts = list(split(self._handler.arguments.encode_many(items, core.max_payload)))
-        ids = core.database.run(lambda tx: [i for part in parts for i in store(tx, part)], tx)
-        return list(map(Enqueued, ids))
+        core, intake = self._core(), self._intake
+        payloads = self._handler.arguments.encode_many(items, core.max_payload)
+        store = functools.partial(intake.store, core, payloads, intake.keys(payloads))
+        return core.database.run(store, tx)
+
+    def _enqueue_batch(self, items: Iterable[Any], then: Then | None, tx: object) -> Batch:
+        core, intake = self._core(), self._intake
+        callback = None if then is None else _callback(then, self._options)
+        payloads = self._handler.arguments.encode_many(items, core.max_payload)
+        keys = intake.keys(payloads)
+
+        def store(tx: Transaction) -> Batch:
+            batch = batches.begin(tx, core, self.name, len(payloads), callback)
+            intake.store(core, payloads, {**keys, "batch_id": [batch.id] * len(payloads)}, tx)
+            return batch
+
+        return core.database.run(store, tx)
+
+
+Then = Enqueuer[[Batch]]
+
+
+def _callback(then: Then, batch_options: JobOptions) -> Callback:
+    parameters = (
+        list(signature_of(then._handler.fn).parameters) if isinstance(then, Enqueuer) else []
+    )
+    if not parameters:
+        raise ConfigurationError(
+            f"then= takes a task with a `batch: Batch` parameter, not {then!r}."
+        )
+    for option in then._options.keys() - {"queue", "priority", "group", "meta"}:
+        raise ConfigurationError(f"then= cannot use {option}=. Enqueue such a job from inside it.")
+    now = datetime.now(UTC)
+    then._handler.arguments.encode((), {parameters[0]: Batch(0, "", 0, 0, 0, 0, now, now)}, 2**20)
+    cause = origin()[1].with_meta(batch_options.get("meta")).with_meta(then._options.get("meta"))
+    options = {**filing_of(then._handler), **then._options, "meta": cause.meta}
+    return Callback(then.name, parameters[0], options)
 
 
 class Task(Enqueuer[P], Generic[P, R]):
@@ -100,10 +160,3 @@ class Task(Enqueuer[P], Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
-
-
-def split(payloads: Sequence[str]) -> Iterable[Sequence[str]]:
-    """Parts small enough that no statement needs much memory, here or on the server."""
-    largest = max(map(len, payloads), default=1)
-    step = max(1, min(_ROWS_PER_STATEMENT, _BYTES_PER_STATEMENT // largest))
-    return (payloads[start : start + step] for start in range(0, len(payloads), step))

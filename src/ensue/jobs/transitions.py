@@ -1,10 +1,12 @@
 """The changes of state that workers, chores and operators share. Callers hold the rows' locks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from ensue.jobs import log
+from ensue.jobs import batches, log, serial
 from ensue.jobs.core import Chore, Core, Death
+from ensue.jobs.lifecycle import JOB_CANCELLED, JOB_FAILED
 from ensue.storage.schema import JOB_COLUMNS
 from ensue.storage.statements import Move, Select, Update
 from ensue.storage.transaction import Transaction
@@ -12,10 +14,30 @@ from ensue.storage.transaction import Transaction
 BATCH = 1000
 
 _WAKE = Update("ensue_jobs", "state = 'ready', wake_at = NULL")
-_LOCK_DUE = Select("ensue_jobs", "id", "{skip_locked}", where="(wake_at <= {now}) IS TRUE")
+_LOCK_DUE = Select(
+    "ensue_jobs", "id", "{skip_locked}", where="(wake_at BETWEEN 1 AND {now}) IS TRUE"
+)
+_WAITING = "FROM ensue_jobs {wake_index} WHERE wake_at > 0"
 _RELEASE = Update("ensue_jobs", "state = 'ready', worker_id = 0, claim = 0")
-_BURY = Update("ensue_jobs", "state = 'dead', worker_id = 0, finished_at = {now}")
+_BURY = Update("ensue_jobs", "state = 'dead', worker_id = 0, held_key = NULL, finished_at = {now}")
 _DEATHS = Select("ensue_jobs", "id, name, error, attempts, event_id, context")
+TIES = "id, name, state, serial_key, unique_key, batch_id"
+_TIES = Select("ensue_jobs", TIES)
+
+
+class Ties(NamedTuple):
+    """What else must change when a job does."""
+
+    id: int
+    name: str
+    state: str
+    serial_key: str | None
+    unique_key: str | None
+    batch_id: int | None
+
+
+def ties_of(tx: Transaction, ids: Sequence[int]) -> list[Ties]:
+    return [Ties(*row) for row in tx.select(_TIES, ids)]
 
 
 def to_history(where: str = "TRUE", given: tuple[str, ...] = (), **changes: str) -> Move:
@@ -32,25 +54,28 @@ def release(tx: Transaction, ids: Sequence[int]) -> None:
 
 def bury(tx: Transaction, core: Core, ids: Sequence[int]) -> None:
     """Dead letters stay in the live table: they are few, and a retry is then one UPDATE."""
-    if tx.change(_BURY, ids):
-        log.write(tx, [log.Entry(i, "dead", "Became a dead letter", logging.ERROR) for i in ids])
-        core.outbox.announce(tx, [Death(*row) for row in tx.select(_DEATHS, ids)])
+    ties = ties_of(tx, ids)
+    tx.change(_BURY, ids)
+    log.write(tx, [log.Entry(i, "dead", "Became a dead letter", logging.ERROR) for i in ids])
+    batches.count(tx, core, [(each.batch_id, each.state, "dead") for each in ties])
+    serial.reconsider(tx, {each.serial_key for each in ties if each.serial_key})
+    if deaths := [Death(*row) for row in tx.select(_DEATHS, ids)]:
+        core.outbox.announce(tx, deaths)
+        core.lifecycle.fire_after(tx, JOB_FAILED, [(*death[:3], True) for death in deaths])
 
 
-def cancel(tx: Transaction, ids: Sequence[int], message: str = "Cancelled") -> None:
-    tx.change(_CANCEL, ids)
-    log.write(tx, [log.Entry(job_id, "cancelled", message) for job_id in ids])
+def cancel(tx: Transaction, core: Core, reasons: Mapping[int, str]) -> None:
+    ties = ties_of(tx, sorted(reasons))
+    tx.change(_CANCEL, sorted(reasons))
+    log.write(tx, [log.Entry(job_id, "cancelled", reason) for job_id, reason in reasons.items()])
+    batches.count(tx, core, [(each.batch_id, each.state, "cancelled") for each in ties])
+    serial.advance(tx, {each.serial_key for each in ties if each.serial_key})
+    core.lifecycle.fire_after(tx, JOB_CANCELLED, [(each.id, each.name) for each in ties])
 
 
 def _promote(tx: Transaction) -> int:
-    due = tx.column(
-        f"SELECT id FROM ensue_jobs WHERE wake_at <= {{now}} ORDER BY wake_at LIMIT {BATCH}"
-    )
+    due = tx.column(f"SELECT id {_WAITING} AND wake_at <= {{now}} ORDER BY wake_at LIMIT {BATCH}")
     return tx.change(_WAKE, [job_id for (job_id,) in tx.select(_LOCK_DUE, due)])
 
 
-PROMOTE = Chore(
-    "promote",
-    "SELECT wake_at FROM ensue_jobs WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1",
-    _promote,
-)
+PROMOTE = Chore("promote", f"SELECT wake_at {_WAITING} ORDER BY wake_at LIMIT 1", _promote)

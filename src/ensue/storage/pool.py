@@ -29,7 +29,7 @@ _TRIES = 8
 class Owned(Transaction):
     """Begins at its first write. Unless `atomic`, each statement commits by itself."""
 
-    own = True
+    own = sees_commit = True
 
     def __init__(self, dialect: Dialect, link: Link, atomic: bool) -> None:
         super().__init__(dialect)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class Shared(Ambient):
     """Behind `app.transaction()` and `transactional=True`."""
 
+    sees_commit = True
+
     def __init__(self, pool: Pool) -> None:
         with pool.connecting():
             connection = pool.engine.connect()

@@ -37,6 +37,12 @@ class Select(Batch, frozen=True):
     lock: str = ""
 
 
+class Each(Batch, frozen=True):
+    """Gives a row of `columns` for each key, such as a subquery that probes an index."""
+
+    columns: str
+
+
 class Update(Batch, frozen=True):
     assignments: str
 

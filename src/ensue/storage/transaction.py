@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ensue.storage.statements import Batch, Compiled, Insert, Select
+from ensue.storage.statements import Batch, Compiled, Each, Insert, Select
 
 if TYPE_CHECKING:
     from ensue.storage.dialects.base import Dialect
@@ -28,6 +28,8 @@ class Transaction(ABC):
 
     own = False
     """Whether it is ours alone. In a caller's, we take no lock that a worker wants."""
+
+    sees_commit = False
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -60,7 +62,7 @@ class Transaction(ABC):
         self.made_work |= shape.wakes
         return self.dialect.insert(self, shape, params, varying)
 
-    def select(self, shape: Select, keys: Sequence[Any], /, **params: Any) -> Sequence[Row]:
+    def select(self, shape: Select | Each, keys: Sequence[Any], /, **params: Any) -> Sequence[Row]:
         return self.dialect.select(self, shape, keys, params) if keys else []
 
     def change(
@@ -68,6 +70,10 @@ class Transaction(ABC):
     ) -> int:
         """Updates, deletes or moves rows by key, and returns how many."""
         return self.dialect.change(self, shape, (keys, *given), params) if keys else 0
+
+    def then(self, callback: Callable[[], object]) -> None:
+        """Calls it after the commit, or now if the commit is the caller's and cannot be seen."""
+        self.after_commit.append(callback) if self.sees_commit else callback()
 
     def lock(self, name: str) -> int:
         """Takes one of the counter rows until this transaction ends, and returns its value."""

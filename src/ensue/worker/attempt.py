@@ -9,9 +9,10 @@ from typing import Any
 from sqlalchemy.exc import DBAPIError
 
 from ensue.codec import encode_result
-from ensue.errors import DatabaseUnavailable, InvalidPayload
+from ensue.errors import DatabaseUnavailable, InvalidPayload, JobCancelled
 from ensue.jobs.context import JobContext, current_run
 from ensue.jobs.core import Core
+from ensue.jobs.lifecycle import JOB_STARTED
 from ensue.jobs.retry import Permanent, Snooze
 from ensue.jobs.run import Run, Setback, Verdict
 from ensue.jobs.settle import settle
@@ -31,6 +32,7 @@ class Attempts:
     def __init__(self, core: Core, on_error: Callable[[BaseException], object] | None) -> None:
         self._core = core
         self._on_error = on_error
+        self._wants = core.lifecycle.wants
 
     def perform(self, run: Run) -> None:
         current_run.set(run)
@@ -44,11 +46,13 @@ class Attempts:
 
     def _call(self, run: Run) -> None:
         arguments = _decode(run)
-        if self._core.wrappers:
+        if self._core.wrappers or self._wants(JOB_STARTED):
             with self._wrapped(run):
                 self._keep(run, run.handler.call(*arguments))
         elif (value := run.handler.call(*arguments)) is not None:
             self._keep(run, value)
+        if run.heeded:
+            raise JobCancelled
 
     async def aperform(self, run: Run) -> None:
         current_run.set(run)
@@ -56,15 +60,18 @@ class Attempts:
             if run.interruption:  # the loop was blocked for all of its time
                 raise run.interruption
             arguments = _decode(run)
-            if self._core.wrappers:
+            if self._core.wrappers or self._wants(JOB_STARTED):
                 with self._wrapped(run):
                     self._keep(run, await run.handler.call(*arguments))
             elif (value := await run.handler.call(*arguments)) is not None:
                 self._keep(run, value)
+            if run.heeded:
+                raise JobCancelled
         except BaseException as error:
             self.fail(run, run.interruption or error)
 
     def _wrapped(self, run: Run) -> ExitStack:
+        self._core.lifecycle.fire(JOB_STARTED, run.id, run.handler.name)
         with ExitStack() as stack:
             for wrapper in self._core.wrappers:
                 stack.enter_context(wrapper(JobContext(run)))
@@ -124,6 +131,9 @@ class Attempts:
         if isinstance(error, Snooze):
             message = f"Snoozed for {error.seconds:g} s. {error.reason}".strip()
             run.setback = Setback.note(Verdict.SNOOZED, message, error.seconds)
+            return
+        if isinstance(error, JobCancelled):
+            run.setback = Setback.note(Verdict.CANCELLED, "Stopped before it had finished")
             return
         hopeless = isinstance(error, _Hopeless | Permanent)
         if isinstance(error, _Hopeless):

@@ -10,7 +10,6 @@ from msgspec import structs
 
 from ensue.errors import DatabaseUnavailable, InvalidPayload
 from ensue.jobs import leases
-from ensue.jobs import log as job_log
 from ensue.jobs.claim import Claimer, Room
 from ensue.jobs.core import Chore, Core
 from ensue.jobs.run import Claim, Run, Setback, Verdict
@@ -34,9 +33,8 @@ class Exchange:
         self._look = f"SELECT {{now}}, {', '.join(f'({chore.due})' for chore in core.chores)}"
         self._one_writer = core.database.pool.dialect.one_writer
         self._clock = 0, 0.0
-        self.next_chore = 0.0
-        """When, by `perf_counter`, the earliest chore falls due."""
-        self.did_chores = False
+        self._next_chore = 0.0
+        self._did_chores = False
         self._paused_until: dict[str, float] = {}
 
     def trade(self, outcomes: list[Run], room: Room | None) -> list[Run]:
@@ -57,12 +55,13 @@ class Exchange:
             due[:] = self._due_chores(tx) if room else ()
             return None if due else swap(tx)
 
-        self.did_chores, self.next_chore = False, math.inf
+        self._did_chores, self._next_chore = False, math.inf
+        self._claimer.made_progress = False
         try:
             runs = self._database.run(look_then_swap)
             if runs is None:
                 # Chores go first, since what they make ready may outrank what was ready before.
-                self.did_chores = any([self._do(chore) for chore in due])  # noqa: C419 - all of them
+                self._did_chores = any([self._do(chore) for chore in due])  # noqa: C419 - all of them
                 runs = self._database.run(swap)
         except DatabaseUnavailable:
             raise
@@ -80,8 +79,17 @@ class Exchange:
         pairs = zip(self._core.chores, times, strict=True)
         pending = [(c, time) for c, time in pairs if time is not None and not self._is_paused(c)]
         earliest = min((time for _, time in pending), default=math.inf)
-        self.next_chore = answered + (earliest - now) / MICROSECONDS
+        self._next_chore = answered + (earliest - now) / MICROSECONDS
         return [chore for chore, time in pending if time <= now]
+
+    @property
+    def has_more_to_do(self) -> bool:
+        return self._did_chores or self._claimer.made_progress
+
+    @property
+    def next_due(self) -> float:
+        """When, by `perf_counter`, a chore falls due or a rate allows more."""
+        return min(self._next_chore, self._claimer.lanes.next_release or math.inf)
 
     def _is_paused(self, chore: Chore) -> bool:
         return perf_counter() < self._paused_until.get(chore.name, 0)
@@ -89,7 +97,7 @@ class Exchange:
     def has_work_in_flight(self, only_overdue: bool) -> bool:
         """Whether a chore is due, or any job that could run here is ready or running."""
         chores = [chore for chore in self._core.chores if not self._is_paused(chore)]
-        serves = self._claimer.lanes.handler_for
+        serves = self._claimer.awaits
         return self._database.run(lambda tx: leases.in_flight(tx, serves, chores, only_overdue))
 
     def _do(self, chore: Chore) -> int:
@@ -125,15 +133,3 @@ class Exchange:
                 outcomes[0], setback=setback, result=None, effects=(), lines=None
             )
             self._database.run(lambda tx: settle(tx, self._core, [bare]))
-
-    def share_news(self, running: list[Run]) -> None:
-        """Writes what long jobs have logged so far. A transactional one writes its own."""
-        news = {
-            run: run.lines[run.lines_written :]
-            for run in running
-            if run.lines and not run.handler.transactional
-        }
-        if entries := [e for run, lines in news.items() for e in job_log.of_lines(run, lines)]:
-            self._database.run(lambda tx: job_log.write(tx, entries))
-            for run, lines in news.items():
-                run.lines_written += len(lines)

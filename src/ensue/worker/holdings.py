@@ -24,7 +24,7 @@ class Holdings:
         self.attempts = 0
         self._claimed = self._late = 0
         self._most, self._slots = settings.max_jobs, slots
-        self._pacing = Pacing(settings.concurrency)
+        self._pacing = Pacing(settings.concurrency, settings.batch_size)
 
     def __bool__(self) -> bool:
         return bool(self.ids or self.outcomes or self._slots.finished)

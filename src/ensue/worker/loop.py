@@ -12,12 +12,14 @@ from time import perf_counter, sleep
 from ensue.errors import DatabaseUnavailable, InvalidState, SchemaMismatch
 from ensue.jobs.claim import Claimer
 from ensue.jobs.core import Core
+from ensue.jobs.lifecycle import RUN_BEGUN, RUN_ENDED
 from ensue.worker.alarm import Alarm
 from ensue.worker.attempt import Attempts
 from ensue.worker.capture import capturing_logs
 from ensue.worker.event_loop import EventLoop, lifespans
 from ensue.worker.exchange import Exchange
 from ensue.worker.holdings import Holdings
+from ensue.worker.news import exchange_news
 from ensue.worker.presence import Presence
 from ensue.worker.settings import Settings
 from ensue.worker.slots import Slots
@@ -62,7 +64,9 @@ class Worker:
         self._supervised = supervisor_token is not None
         self._loop, self._alarm = EventLoop(loop), Alarm(core.database)
         self._presence = Presence(core, settings, supervisor_token or secrets.token_hex(3))
-        self._exchange = Exchange(core, self._presence, Claimer(core, settings.queues))
+        self._exchange = Exchange(
+            core, self._presence, Claimer(core, settings.scope, settings.concurrency)
+        )
         attempts = Attempts(core, on_error)
         self._slots = Slots(settings.concurrency, attempts, self._loop, self._alarm.ring)
         self._holdings = Holdings(settings, self._slots)
@@ -92,6 +96,9 @@ class Worker:
                 stack.enter_context(self._alarm.listening())
             stack.enter_context(self._slots.patrolled())
             self._presence.beat(self._holdings.ids)
+            lifecycle, runner = self._core.lifecycle, self._presence.name
+            lifecycle.fire(RUN_BEGUN, runner)
+            stack.callback(lambda: lifecycle.fire(RUN_ENDED, runner, self.attempts))
             on_start()
             if self._settings.max_time is not None:
                 self._work_until = perf_counter() + self._settings.max_time
@@ -110,7 +117,7 @@ class Worker:
         elif not self._holdings and self._is_done():
             self.stop()
         else:
-            until = min(self._work_until, self._exchange.next_chore, self._presence.next_beat)
+            until = min(self._work_until, self._exchange.next_due, self._presence.next_beat)
             pause = until - perf_counter()
             self._alarm.sleep(min(pause, _LONGEST_UNSTORED) if self._slots.backlog else pause)
 
@@ -119,7 +126,7 @@ class Worker:
         slots, holdings, rescued = self._slots, self._holdings, False
         if perf_counter() >= self._presence.next_beat:
             rescued = self._presence.beat(holdings.ids)
-            self._exchange.share_news(list(slots.running.copy()))
+            exchange_news(self._core.database, slots)
         holdings.collect(stopping=self._stopping)
         if self._supervised and slots.left_behind:
             self._retire_for_hanging()
@@ -128,7 +135,7 @@ class Worker:
         runs = self._exchange.trade([run for run in outcomes if not run.stored], room)
         holdings.forget_outcomes()
         holdings.take(runs)
-        return bool(runs or rescued or self._exchange.did_chores or (outcomes and not holdings))
+        return bool(runs or rescued or self._exchange.has_more_to_do or (outcomes and not holdings))
 
     def _retire_for_hanging(self) -> None:
         if not self._stopping:

@@ -9,14 +9,13 @@ from ensue.worker.slots import Slots
 
 _SECONDS_PER_SLOT = 0.025
 """The work that may wait for each slot: enough to outlast the next claim."""
-_LARGEST_CLAIM = 2000
 _LARGEST_CLAIM_BYTES = 8 * 2**20
 _SAMPLE = 64
 
 
 class Pacing:
-    def __init__(self, concurrency: int) -> None:
-        self._concurrency = concurrency
+    def __init__(self, concurrency: int, batch_size: int) -> None:
+        self._concurrency, self._batch_size = concurrency, batch_size
         self._costs: dict[Handler, float] = {}
 
     def learn(self, finished: Sequence[Run]) -> None:
@@ -43,7 +42,7 @@ class Pacing:
         return Room(
             free_slots=slots.free,
             seconds=0 if two_waiting else self._concurrency * _SECONDS_PER_SLOT - expected,
-            jobs=min(max(_LARGEST_CLAIM, slots.free), 2**62 if most is None else most),
+            jobs=self._batch_size if most is None else min(self._batch_size, most),
             size=_LARGEST_CLAIM_BYTES,
             costs=self._costs,
             holds_nothing=not held,

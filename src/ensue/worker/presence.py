@@ -55,7 +55,7 @@ class Presence:
         if self.id:
             log.warning("This worker lost its lease, and others may have repeated its jobs")
         s = self._settings
-        return leases.register(tx, self._core, self.name, s.lease, s.concurrency, s.queues)
+        return leases.register(tx, self._core, self.name, s.lease, s.concurrency, s.scope.queues)
 
     def lost_contact(self) -> None:
         self._writable_since, self.next_beat = None, 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self, TypedDict, Unpack
 
 from ensue.errors import ConfigurationError
+from ensue.jobs.lanes import Scope
 from ensue.jobs.options import check_label, refuse_unknown
 from ensue.times import Duration, seconds
 
@@ -16,6 +17,11 @@ class WorkerOptions(TypedDict, total=False):
     """How many handlers run at once."""
     queues: str | Iterable[str] | None
     """By default, all."""
+    names: str | Iterable[str] | None
+    groups: str | Iterable[str] | None
+    exclude_groups: str | Iterable[str] | None
+    batch_size: int
+    """The most jobs in one claim. Below that, the size follows how long handlers take."""
     lease: Duration
     """How long it may be silent before others take over its jobs."""
     grace: Duration
@@ -27,7 +33,8 @@ class WorkerOptions(TypedDict, total=False):
 @dataclass(frozen=True)
 class Settings:
     concurrency: int
-    queues: frozenset[str] | None
+    scope: Scope
+    batch_size: int
     lease: float
     grace: float
     max_time: float | None
@@ -43,10 +50,19 @@ class Settings:
             )
         if max_jobs is not None and (not isinstance(max_jobs, int) or max_jobs < 0):
             raise ConfigurationError(f"max_jobs is a whole number from 0, not {max_jobs!r}.")
+        batch_size = options.get("batch_size", max(2000, concurrency))
+        if not isinstance(batch_size, int) or not 1 <= batch_size <= MOST_SLOTS:
+            raise ConfigurationError(f"batch_size is from 1 to {MOST_SLOTS:,}, not {batch_size!r}.")
         max_time = options.get("max_time")
         return cls(
             concurrency=concurrency,
-            queues=_labels(options.get("queues"), "queue"),
+            scope=Scope(
+                _labels(options.get("queues"), "queue"),
+                _labels(options.get("names"), "name"),
+                _labels(options.get("groups"), "group"),
+                _labels(options.get("exclude_groups"), "group"),
+            ),
+            batch_size=batch_size,
             lease=seconds(options.get("lease", 30), "lease", positive=True),
             grace=seconds(options.get("grace", 25), "grace"),
             max_time=None if max_time is None else seconds(max_time, "max_time"),

@@ -16,7 +16,7 @@ from time import perf_counter
 
 from msgspec import structs
 
-from ensue.errors import JobTimeout
+from ensue.errors import JobCancelled, JobTimeout
 from ensue.jobs.retry import Snooze
 from ensue.jobs.run import Run
 from ensue.worker.attempt import Attempts
@@ -176,6 +176,12 @@ class Slots:
             with self._guard:
                 if not (self.running or self.backlog or self._closed.is_set()):
                     self._busy.clear()
+
+    def ask_to_stop(self, run: Run) -> None:
+        """A coroutine is cancelled. A thread has to look for itself."""
+        run.cancelling = True
+        if run.handler.is_async:
+            self._interrupt(run, JobCancelled(), patient=True)
 
     def _check_time(self, run: Run, now: float) -> None:
         timeout = run.handler.timeout

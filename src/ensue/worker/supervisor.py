@@ -51,7 +51,7 @@ class Supervisor:
             signal.signal(number, lambda *_: self._signals.append(perf_counter()))
         if sys.platform != "win32":
             resource_tracker.ensure_running()  # starting it would undo a seat's signal mask
-        queues = self._settings.queues
+        queues = self._settings.scope.queues
         log.info(
             "Serving %s on %s (processes: %d, concurrency: %d)",
             "all queues" if queues is None else ", ".join(sorted(queues)),

@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy import URL, Connection, Table
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from ensue.storage.statements import Batch, Compiled, Delete, Insert, Move, Select
+from ensue.storage.statements import Batch, Compiled, Delete, Each, Insert, Move, Select
 from ensue.storage.transaction import Cursor, Params, Row, Transaction
 
 Columns = Sequence[Sequence[Any]]
@@ -19,6 +19,12 @@ Trouble = Literal["conflict", "unavailable"]
 _PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
 _READ = re.compile(r"\s*\(?(SELECT|WITH RECURSIVE)\b")
 _CACHED_STATEMENTS = 2000
+_HINTED = {
+    "claim": "ensue_jobs_claim",
+    "wake": "ensue_jobs_wake",
+    "serial": "ensue_jobs_serial",
+    "position": "ensue_events_position",
+}
 
 
 def to_json(value: object) -> str:
@@ -34,6 +40,7 @@ class Dialect(ABC):
     connect_args: ClassVar[dict[str, Any]]
     placeholder: ClassVar[str] = r"%(\1)s"
     macros: ClassVar[dict[str, str]]
+    index_hint: ClassVar[str] = ""
     begin_sql: ClassVar[str]
     reads_need_begin: ClassVar[bool] = False
     has_table_sql: ClassVar[str]
@@ -100,7 +107,8 @@ class Dialect(ABC):
             self._compiled.clear()
         clock = self.macros["clock"]
         now = f"({clock} + {self._offset})" if self._offset else clock
-        named = sql.format(now=now, **self.macros)
+        hints = {f"{name}_index": self.index_hint.format(index) for name, index in _HINTED.items()}
+        named = sql.format(now=now, **hints, **self.macros)
         writes = not _READ.match(sql) or "{for_update}" in sql or "{skip_locked}" in sql
         compiled = Compiled(named, _PARAMETER.sub(self.placeholder, named), writes)
         self._compiled[key] = compiled
@@ -138,7 +146,7 @@ class Dialect(ABC):
         return tx.send(compiled, {**params, **self._bind((shape.key, *shape.given), columns)})
 
     def select(
-        self, tx: Transaction, shape: Select, keys: Sequence[Any], params: Params
+        self, tx: Transaction, shape: Select | Each, keys: Sequence[Any], params: Params
     ) -> Sequence[Row]:
         return self._send(tx, shape, (keys,), params).fetchall()
 

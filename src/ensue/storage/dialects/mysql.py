@@ -17,7 +17,7 @@ from ensue.storage.dialects.base import (
     rename_parameters,
 )
 from ensue.storage.schema import KEY_LENGTH, TEXT_COLUMNS
-from ensue.storage.statements import Batch, Compiled, Insert, Move, Select, Update
+from ensue.storage.statements import Batch, Compiled, Each, Insert, Move, Select, Update
 from ensue.storage.transaction import Params, Row, Transaction
 
 _CONFLICTS = {1213, 1062}  # a deadlock, or a key that another has just taken
@@ -34,12 +34,11 @@ class MySQL(Dialect):
     driver = "pymysql"
     install = "pip install 'ensue[mysql]'"
     connect_args: ClassVar = {"connect_timeout": 10, "charset": "utf8mb4"}
+    index_hint = "FORCE INDEX ({})"
     macros: ClassVar = {
         "clock": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
         "for_update": "FOR UPDATE",
         "skip_locked": "FOR UPDATE SKIP LOCKED",
-        "claim_index": "FORCE INDEX (ensue_jobs_claim)",
-        "position_index": "FORCE INDEX (ensue_events_position)",
         "from_floor": "(precedence > :precedence OR precedence = :precedence AND id >= :id)",
         "raw_payload": "payload",
         "lane": "CONCAT(name, ' ', queue)",
@@ -103,11 +102,14 @@ class MySQL(Dialect):
             f"given_{name} {self._type(name, shape)} PATH '{path}'"
             for name, path in zip(names, paths(len(names)), strict=True)
         )
+        given = f"JSON_TABLE(:given, '$[*]' COLUMNS ({columns})) AS given"
         source = (
-            f"JSON_TABLE(:given, '$[*]' COLUMNS ({columns})) AS given STRAIGHT_JOIN {shape.table} "
+            f"{given} STRAIGHT_JOIN {shape.table} "
             f"{'FORCE INDEX (PRIMARY)' * (shape.key == 'id')} ON {shape.key} = given_{shape.key}"
         )
         match shape:
+            case Each():
+                return f"SELECT {shape.columns} FROM {given}"
             case Select():
                 return f"SELECT {shape.columns} FROM {source} WHERE {shape.where} {shape.lock}"
             case Update():

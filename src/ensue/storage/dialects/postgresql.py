@@ -17,7 +17,7 @@ from ensue.storage.dialects.base import (
     to_json,
 )
 from ensue.storage.schema import TEXT_COLUMNS
-from ensue.storage.statements import Batch, Insert, Move, Select, Update
+from ensue.storage.statements import Batch, Each, Insert, Move, Select, Update
 from ensue.storage.transaction import Params, Row, Transaction
 
 # A queue's statistics are always out of date: a table last seen empty may hold a million rows, and
@@ -42,8 +42,6 @@ class PostgreSQL(Dialect):
         "for_update": "FOR UPDATE",
         "skip_locked": "FOR UPDATE SKIP LOCKED",
         "schema_lock": "SELECT pg_advisory_xact_lock(435644102501)",
-        "claim_index": "",
-        "position_index": "",
         "from_floor": "(precedence, id) >= (:precedence, :id)",
         "raw_payload": "payload",
         "lane": "CONCAT(name, ' ', queue)",
@@ -107,6 +105,8 @@ class PostgreSQL(Dialect):
         where = f"{key} = ANY(ARRAY(SELECT {_elements(key)})) AND {shape.where}"
         given, matched = _given((key, *shape.given)), f"{key} = given_{key}"
         match shape:
+            case Each():
+                return f"SELECT {shape.columns} FROM {given}"
             case Select():
                 return f"SELECT {shape.columns} FROM {table} WHERE {where} {shape.lock}"
             case Update():

@@ -14,7 +14,7 @@ from ensue.errors import ConfigurationError
 from ensue.storage.dialects.base import Columns, Dialect, Trouble, copy_sql, insert_parts, paths
 from ensue.storage.dialects.sqlite_turns import BUSY_TIMEOUT, Turns
 from ensue.storage.dialects.sqlite_wal import WAL_LIMIT, Checkpointer
-from ensue.storage.statements import Batch, Insert, Move, Select, Update
+from ensue.storage.statements import Batch, Each, Insert, Move, Select, Update
 from ensue.storage.transaction import Params, Row, Transaction
 
 _REFUSALS = {
@@ -34,13 +34,12 @@ class SQLite(Dialect):
     driver = "pysqlite"
     connect_args: ClassVar = {"timeout": BUSY_TIMEOUT, "check_same_thread": False}
     placeholder = r":\1"
+    index_hint = "INDEXED BY {}"
     macros: ClassVar = {
         "clock": "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000",
         "for_update": "",
         "skip_locked": "",
         "schema_lock": "PRAGMA user_version",  # anything but a SELECT begins IMMEDIATE
-        "claim_index": "INDEXED BY ensue_jobs_claim",
-        "position_index": "INDEXED BY ensue_events_position",
         "from_floor": "(precedence, id) >= (:precedence, :id)",
         # Text that is not UTF-8 would make the driver refuse the whole batch.
         "raw_payload": "CAST(payload AS BLOB)",
@@ -127,6 +126,8 @@ class SQLite(Dialect):
         where = f"{key} = given_{key} AND {shape.where}"
         among = f"{key} IN (SELECT value FROM json_each(:given)) AND {shape.where}"
         match shape:
+            case Each():
+                return f"SELECT {shape.columns} FROM {given}"
             case Select():
                 return f"SELECT {shape.columns} FROM {table} WHERE {among} {shape.lock}"
             case Update():

@@ -1,0 +1,18 @@
+"""The tables. Times are microseconds since 1970 on the database's clock; values are JSON text."""
+
+from sqlalchemy import String
+
+from ensue.storage.schema import events, jobs
+from ensue.storage.schema.columns import KEY_LENGTH, NAME_LENGTH, metadata
+from ensue.storage.schema.jobs import JOB_COLUMNS
+
+__all__ = ["JOB_COLUMNS", "KEY_LENGTH", "NAME_LENGTH", "events", "jobs", "metadata"]
+
+VERSION = 1
+
+TEXT_COLUMNS = frozenset(
+    column.name
+    for table in metadata.tables.values()
+    for column in table.columns
+    if isinstance(column.type, String)
+)
