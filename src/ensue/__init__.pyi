@@ -33,3 +33,4 @@ from .messages import Change as Change
 from .messages import Command as Command
 from .messages import Event as Event
 from .module import Module as Module
+from .retention import Retention as Retention

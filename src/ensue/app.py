@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Unpack
 from ensue.codec import MAX_BYTES
 from ensue.errors import ConfigurationError
 from ensue.events.namespace import Events
+from ensue.events.upkeep import Subscriptions
 from ensue.jobs.namespace import Jobs
 from ensue.jobs.status import Status, read_status
 from ensue.module import Module
+from ensue.retention import Cleaned, Retention
 from ensue.storage.database import Database
 from ensue.storage.twins import off_loop_block, twin
 from ensue.wiring import Wiring
@@ -40,18 +42,21 @@ class App(Module):
         name: str | None = None,
         migrate: bool = True,
         max_payload: int = MAX_BYTES,
+        retention: Retention | None = None,
     ) -> None:
         if not isinstance(max_payload, int) or not 2 <= max_payload <= LARGEST_PAYLOAD:
             raise ConfigurationError(
                 f"max_payload is a number of bytes up to {LARGEST_PAYLOAD:,}, not {max_payload!r}."
             )
+        if not isinstance(retention, Retention | None):
+            raise ConfigurationError(f"retention= takes a Retention(…), not {retention!r}.")
         super().__init__(name)
         self._database = Database(database, migrate=migrate)
-        self._attach(Wiring(self._database, max_payload))
+        self._attach(Wiring(self._database, max_payload, retention or Retention()))
         self._core = self._wired.core
         self.bus = self._wired.bus
-        self.hooks = self._core.hooks
         self.jobs = Jobs(self._core)
+        self.subscriptions = Subscriptions(self._core)
         self.events = Events(self._core, self._wired.publisher)
 
     def _attach(self, wiring: Wiring) -> None:
@@ -97,10 +102,15 @@ class App(Module):
         """Creates or upgrades the tables, and returns whether there was anything to do."""
         return self._database.migrate()
 
+    def clean(self) -> Cleaned:
+        """Deletes now all that has outlived its retention. Workers also do so as they go."""
+        return self._wired.cleaner.clean()
+
     def close(self) -> None:
         """Closes idle connections. The app opens new ones if it is used again."""
         self._database.close()
 
+    aclean = twin(clean)
     astatus, amigrate, aclose = twin(status), twin(migrate), twin(close)
 
 

@@ -7,20 +7,23 @@ from ensue.inline.bus import Bus
 from ensue.jobs import admission, transitions
 from ensue.jobs.core import Core
 from ensue.messages import attributes_of
+from ensue.retention import Cleaner, Retention
 from ensue.storage.database import Database
 from ensue.storage.transaction import Transaction
 
 
 class Wiring:
-    def __init__(self, database: Database, max_payload: int) -> None:
+    def __init__(self, database: Database, max_payload: int, retention: Retention) -> None:
         self.core = Core(database, max_payload)
         self.bus = Bus()
         self.publisher = self.core.outbox = Publisher(self.core, self.bus)
         self.subscribers: list[Subscriber] = []
+        self.cleaner = Cleaner(self.core, retention)
         self.core.chores += [
             transitions.PROMOTE,
             *router.chores(self.core),
             admission.chore(self.core),
+            self.cleaner.chore,
         ]
 
     def subscribe(self, subscriber: Subscriber) -> None:

@@ -88,7 +88,7 @@ Table(
     *_job_columns(),
     Column("runner", NAME),
     Column("result", TEXT),
-    Index("ensue_history_finished", "finished_at"),
+    Index("ensue_history_finished", "state", "finished_at"),
     sparse("ensue_history_parent", "parent_id"),
 )
 
