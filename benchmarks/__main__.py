@@ -14,7 +14,7 @@ from tests.support.databases import BACKENDS, fresh_database
 from tests.support.servers import SERVERS
 
 from . import suites
-from .report import print_table
+from .report import NO_DATABASE, print_table
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 
@@ -64,7 +64,8 @@ def chosen_rows(options):
         replace(row, peer=None, target=None) if options.alone and row.peer else row
         for name in options.suites or SUITES
         for row in importlib.import_module(f"{suites.__name__}.{name}").ROWS
-        if row.ours.backend in (options.database or BACKENDS) and options.match in row.ours.title
+        if row.ours.backend in (options.database or (*BACKENDS, NO_DATABASE))
+        and options.match in row.ours.title
     ]
 
 

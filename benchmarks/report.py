@@ -7,6 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+NO_DATABASE = "none"
+
 
 def figure(template):
     """Mark `method(contender, url, scale) -> float` with how its result is printed."""

@@ -9,6 +9,8 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from ensue.errors import ConfigurationError
 from ensue.events.subscriber import Subscriber, SubscriberOptions
+from ensue.inline.bus import Bridge
+from ensue.inline.hooks import Hooks
 from ensue.jobs.options import HandlerOptions, refuse_unknown
 from ensue.jobs.task import Task, TaskHandler
 from ensue.messages import Event, check_name
@@ -83,6 +85,20 @@ class Module:
             return fn
 
         return register if fn is None else register(fn)
+
+    def bridge(self, name: str, fn: Bridge, order: int = 10) -> None:
+        """Publishes the event that `fn` makes of a hook's arguments, unless it returns None."""
+        self.with_hooks(lambda on: on.add_bridge(name, fn, order, self.publish, self.apublish))
+
+    def with_hooks(self, fn: Callable[[Hooks], R]) -> Callable[[Hooks], R]:
+        """Calls `fn(app.hooks)` once there is an app, to declare hooks and attach callbacks."""
+        self._add(lambda wiring: fn(wiring.core.hooks))
+        return fn
+
+    @property
+    def hooks(self) -> Hooks:
+        """The app's actions and filters."""
+        return self._wired.core.hooks
 
     def around(self, fn: F) -> F:
         """Wraps every job in a generator, which may take the job, and yields once to run it."""

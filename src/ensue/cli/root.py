@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ensue.cli import jobs, migrate, status, worker
+from ensue.cli import hooks, jobs, migrate, status, worker
 
 cli = typer.Typer(
     help="Typed events, background jobs and sagas, in the database you already have.",
@@ -15,6 +15,7 @@ cli = typer.Typer(
 )
 cli.command()(worker.worker)
 cli.command()(status.status)
+cli.command()(hooks.hooks)
 cli.command()(migrate.migrate)
 cli.add_typer(jobs.cli, name="jobs")
 

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import Any, Final, TypeVar, overload
 
 from ensue.errors import ConfigurationError, InvalidPayload
+from ensue.inline.hooks import Hooks
 from ensue.messages import Event
 from ensue.signatures import UnresolvedAnnotation, accepted_types, is_async, label, signature_of
 
 Listener = Callable[[Any], object]
+Bridge = Callable[..., Event | None]
 F = TypeVar("F", bound=Callable[..., object])
 
 
@@ -97,6 +99,12 @@ class Bus:
             if listener(event) is STOP:
                 return False
         return True
+
+    def bridge(self, hooks: Hooks, name: str, fn: Bridge, order: int = 10) -> None:
+        """Dispatch the event that `fn` makes of a hook's arguments, unless it returns None."""
+        if not isinstance(hooks, Hooks):
+            raise ConfigurationError("A Bus needs the Hooks first: bus.bridge(hooks, name, fn).")
+        hooks.add_bridge(name, fn, order, self.dispatch)
 
     def listeners(self, event_class: type[Event]) -> tuple[Listener, ...]:
         """The functions that an event of this class goes to, in order."""

@@ -1,5 +1,6 @@
 """What is attached to a hook."""
 
+import bisect
 import inspect
 import itertools
 import sys
@@ -36,13 +37,18 @@ Level = tuple[int, tuple[Callback, ...]]
 class Chain:
     """A hook's callbacks at one moment. It is replaced, never changed, so reading needs no lock."""
 
-    __slots__ = ("callbacks", "first_async", "levels")
+    __slots__ = ("callbacks", "first_async", "levels", "orders")
 
     def __init__(self, callbacks: Iterable[Callback] = ()) -> None:
         self.callbacks = tuple(sorted(callbacks, key=lambda each: each.order))
         grouped = itertools.groupby(self.callbacks, key=lambda each: each.order)
-        self.levels: tuple[Level, ...] = tuple((order, tuple(level)) for order, level in grouped)
+        levels = {order: tuple(level) for order, level in grouped}
+        self.orders = tuple(levels)
+        self.levels: tuple[Level | None, ...] = (*levels.items(), None)
         self.first_async = next((each for each in self.callbacks if is_async(each.fn)), None)
+
+    def after(self, order: int) -> Level | None:
+        return self.levels[bisect.bisect(self.orders, order)]
 
     def plus(self, added: Callback) -> "Chain":
         callbacks = list(self.callbacks)

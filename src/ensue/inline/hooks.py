@@ -1,17 +1,17 @@
 """Named actions and filters, with WordPress's rules."""
 
-import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextvars import ContextVar
 from types import CoroutineType
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, cast, overload
 
 from ensue.errors import ConfigurationError
 from ensue.inline.callbacks import (
     Callback,
     Chain,
     Function,
+    bridge,
     callback,
     check_hook_name,
     check_order,
@@ -93,8 +93,7 @@ class Hooks:
 
     def apply_filters(self, name: str, value: T, *args: Any) -> T:
         """Pass `value` through the callbacks, each getting what the one before returned."""
-        value = self._run(name, (value, *args), True)[0]
-        return value
+        return cast("T", self._run(name, (value, *args), True)[0])
 
     async def ado_action(self, name: str, *args: Any) -> None:
         """Like `do_action`, and awaits async callbacks, one at a time."""
@@ -102,8 +101,7 @@ class Hooks:
 
     async def aapply_filters(self, name: str, value: T, *args: Any) -> T:
         """Like `apply_filters`, and awaits async callbacks."""
-        value = (await self._arun(name, (value, *args), True))[0]
-        return value
+        return cast("T", (await self._arun(name, (value, *args), True))[0])
 
     def did_action(self, name: str) -> int:
         """How many times the action has begun."""
@@ -127,6 +125,17 @@ class Hooks:
     has_filter = has_action
     doing_filter = doing_action
     current_filter = current_action
+
+    def add_bridge(
+        self,
+        name: str,
+        fn: Function,
+        order: int,
+        deliver: Callable[[Any], object],
+        adeliver: Callable[[Any], Awaitable[object]] | None = None,
+    ) -> None:
+        """Give `deliver` what `fn` makes of the hook's arguments: the work of every `bridge()`."""
+        self._attach(name, bridge(name, fn, order, deliver, adeliver))
 
     def declare_action(self, name: str, description: str, arguments: Mapping[str, str]) -> None:
         """Offer an action. `arguments` maps each one's name to its meaning, in order."""
@@ -186,33 +195,17 @@ class Hooks:
         with self._lock:
             done[name if name in done else check_hook_name(name)] = done.get(name, 0) + 1
 
-    def _levels(self, name: str) -> Iterator[tuple[Callback, ...]]:
-        """The callbacks of each order, as they are when its turn comes."""
-        chain = self._chains.get(name, _NOTHING)
-        ahead = chain.levels
-        while ahead:
-            for order, callbacks in ahead:
-                yield callbacks
-                if (latest := self._chains.get(name, _NOTHING)) is not chain:
-                    chain, ahead = latest, tuple(each for each in latest.levels if each[0] > order)
-                    break
-            else:
-                return
-
     def _run(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
-        chains = self._chains
-        if (
-            found := chains.get(name, _NOTHING).first_async
-            or chains.get("all", _NOTHING).first_async
-        ):
+        own, everywhere = self._chains.get(name, _NOTHING), self._chains.get("all", _NOTHING)
+        if found := own.first_async or everywhere.first_async:
             raise _needs_awaiting(name, found, filtering)
         self._count(name, filtering)
-        if name not in chains and "all" not in chains:
+        if own is everywhere is _NOTHING:
             return args
         frame = [self, name, _running.get()]
         token = _running.set(frame)
         try:
-            if "all" in chains:
+            if everywhere is not _NOTHING:
                 self._call("all", (name, *args), False)
             return self._call(name, args, filtering)
         finally:
@@ -220,21 +213,28 @@ class Hooks:
             _running.reset(token)
 
     def _call(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
-        for level in self._levels(name):
-            for each in level:
-                result = each.call(*args[: each.takes])
+        chains, count = self._chains, len(args)
+        level = chains.get(name, _NOTHING).levels[0]
+        while level:
+            order, callbacks = level
+            for each in callbacks:
+                if count == 1 and each.takes:  # Python makes a call without * much faster.
+                    result = each.call(args[0])
+                else:
+                    result = each.call(*(args if each.takes >= count else args[: each.takes]))
                 if type(result) is CoroutineType and _is_new(result, args):
                     result.close()
                     raise _needs_awaiting(name, each, filtering)
-                if filtering:
-                    args = (result, *args[1:])
+                if filtering and result is not args[0]:
+                    args = (result, *args[1:]) if count > 1 else (result,)
+            level = chains.get(name, _NOTHING).after(order)
         return args
 
     async def _arun(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
         self._count(name, filtering)
-        frame = [self, name, _running.get()]
+        around = _running.get()
+        frame = [self, name, around]
         _running.set(frame)
-        around = frame[2]
         try:
             await self._acall("all", (name, *args), False)
             return await self._acall(name, args, filtering)
@@ -245,13 +245,16 @@ class Hooks:
                 _running.set(around)
 
     async def _acall(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
-        for level in self._levels(name):
-            for each in level:
+        level = self._chains.get(name, _NOTHING).levels[0]
+        while level:
+            order, callbacks = level
+            for each in callbacks:
                 result = each.acall(*args[: each.takes])
-                if inspect.iscoroutine(result) and _is_new(result, args):
+                if isinstance(result, Coroutine) and _is_new(result, args):
                     result = await result
                 if filtering:
                     args = (result, *args[1:])
+            level = self._chains.get(name, _NOTHING).after(order)
         return args
 
 
