@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from threading import Barrier
 
 import pytest
 from sqlalchemy import text
@@ -153,3 +154,40 @@ def test_a_transactional_handler_cannot_be_async():
 
     with pytest.raises(ConfigurationError, match="plain def"):
         App().task(book, transactional=True)
+
+
+@pytest.mark.only("sqlite")
+def test_a_caught_error_that_undid_the_transaction_fails_its_job(app, orders, work):
+    @app.task(transactional=True, retry=Retry(times=0))
+    def careless() -> None:
+        tx = current_job().tx
+        tx.execute(ORDER, {"id": 1})
+        with suppress(IntegrityError):
+            tx.execute(text("INSERT OR ROLLBACK INTO orders VALUES (1)"))
+
+    job = careless.enqueue()
+    app.drain()
+    assert "rolled back" in app.jobs.get(job.id).error
+    assert orders() == []
+
+
+@pytest.mark.only("mysql", "postgresql")
+def test_a_deadlock_that_is_caught_cannot_commit_half_a_transaction(app, engine, orders):
+    with engine.begin() as connection:
+        connection.execute(ORDER, [{"id": 1}, {"id": 2}])
+    lock, both_hold_one = text("SELECT id FROM orders WHERE id = :id FOR UPDATE"), Barrier(2)
+
+    @app.task(transactional=True, retry=Retry(times=0))
+    def careless(first: int) -> None:
+        tx = current_job().tx
+        tx.execute(ORDER, {"id": 10 + first})
+        tx.execute(lock, {"id": first})
+        both_hold_one.wait(60)
+        with suppress(DBAPIError):
+            tx.execute(lock, {"id": 3 - first})
+
+    careless.enqueue_many([(1,), (2,)])
+    app.drain(concurrency=2)
+    (winner,), (victim,) = app.jobs.list(state="succeeded"), app.jobs.list(state="dead")
+    assert orders() == [1, 2, 10 + winner.args["first"]]
+    assert "rolled back" in victim.error

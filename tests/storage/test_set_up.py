@@ -124,6 +124,12 @@ def test_an_unreachable_server_is_named_without_its_password(scheme):
             assert address in refusal(DatabaseUnavailable, call)
 
 
+@pytest.mark.parametrize("option", ["ssl-mode=REQUIRED", "connect_timeout=x"])
+def test_an_option_that_the_driver_refuses_is_named(option):
+    app = App(f"mysql://user:{PASSWORD}€@127.0.0.1:1/shop?{option}")
+    assert option.partition("=")[0] in refusal(ConfigurationError, app.jobs.count)
+
+
 def test_an_unusable_file_is_named(tmp_path):
     (tmp_path / "notes.txt").write_text("not a database\n" * 100)
     for file in ("missing/shop.db", "notes.txt"):

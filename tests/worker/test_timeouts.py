@@ -12,7 +12,7 @@ import ensue
 from ensue import Retry
 from ensue.worker.loop import MOST_HUNG
 from support import wait_until
-from support.watching import log_kinds, reaches, wait_for_beats
+from support.watching import log_kinds, reaches, sql, wait_for_beats
 
 NEVER = Retry(times=0)
 
@@ -95,14 +95,13 @@ def test_a_hung_thread_times_out_and_its_slot_is_replaced(app, gate):
 
 @pytest.mark.pitfall("hung-thread")
 @pytest.mark.parametrize("transactional", [False, True])
-def test_a_late_success_counts_if_no_newer_attempt_has_begun(app, gate, backend, transactional):
+def test_a_late_success_counts_if_no_newer_attempt_has_begun(app, gate, transactional):
     @app.task(timeout=0.3, retry=Retry(delay=600), transactional=transactional)
     def late() -> Finished:
         gate.wait()
         return Finished(attempt=1)
 
-    # SQLite's write lock was taken back, and with it the transaction.
-    counts = not (transactional and backend == "sqlite")
+    counts = not transactional  # whose transaction was rolled back at its timeout
     job = late.enqueue()
     with app.worker() as background:
         worker = background._running[0]
@@ -159,6 +158,22 @@ def test_hung_transactional_handlers_each_give_the_write_lock_back(app, gate, le
         wait_until(lambda: not background._running[0]._slots.left_behind)
     assert ledger() == []
     assert "write lock has been held" not in caplog.text
+
+
+def test_a_timed_out_transaction_does_not_block_its_own_retry(app, engine, gate, ledger):
+    sql(engine, "INSERT INTO ledger VALUES (0)")
+
+    @app.task(timeout=1, retry=Retry(times=9, delay=0), transactional=True)
+    def count() -> None:
+        job = ensue.current_job()
+        job.tx.execute(text("UPDATE ledger SET n = n + 1"))
+        if job.attempt == 1:
+            gate.wait()
+
+    with app.worker():
+        reaches(app, count.enqueue(), "succeeded")
+        assert ledger() == [1]
+        gate.set()
 
 
 @pytest.mark.only("sqlite")

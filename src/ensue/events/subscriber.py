@@ -24,8 +24,7 @@ from ensue.signatures import (
     signature_of,
 )
 from ensue.storage.transaction import Transaction
-
-_WAIT_FOR_OTHER_CODE = 30
+from ensue.times import MICROSECONDS
 
 
 class SubscriberOptions(HandlerOptions, total=False):
@@ -79,11 +78,11 @@ class Subscriber(Handler):
         cls = self._class_of(event)
         if cls is None:
             reason = f"{self.name} does not take {event.name} here. Waiting for a worker that does."
-            raise Snooze(_WAIT_FOR_OTHER_CODE, reason)
+            raise Snooze(_patience(run, event), reason)
         try:
             return (event.decode(cls),)
         except NewerVersion as error:
-            raise Snooze(_WAIT_FOR_OTHER_CODE, str(error)) from None
+            raise Snooze(_patience(run, event), str(error)) from None
 
     def _class_of(self, event: StoredEvent) -> type[Event] | None:
         kind = event.name, event.lineage
@@ -103,3 +102,9 @@ class Subscriber(Handler):
     def envelope(self, run: Run) -> Envelope | None:
         event: StoredEvent | None = run.loaded
         return event.envelope() if event else None
+
+
+def _patience(run: Run, event: StoredEvent) -> float:
+    """The longer no worker has come for an event, the less often its job asks."""
+    waited = (run.claim.database_time - event.created_at) / MICROSECONDS
+    return min(max(waited / 4, 30), 3600)

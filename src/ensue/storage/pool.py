@@ -4,13 +4,14 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Event
 from time import perf_counter, sleep
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from sqlalchemy import URL, Engine, create_engine, exc
+from sqlalchemy import URL, Engine, create_engine, event, exc
+from sqlalchemy.engine import ExceptionContext
 
 from ensue.errors import ConfigurationError, DatabaseUnavailable, EnsueError
 from ensue.storage import urls
@@ -24,6 +25,8 @@ T = TypeVar("T")
 _TRUSTED_FOR = 0.005
 """A connection idle for longer is pinged before a write that could not safely be sent twice."""
 _TRIES = 8
+ERRED = "ensue_erred"
+"""Set in a connection's `info` when one of its statements fails."""
 
 
 class Owned(Transaction):
@@ -70,12 +73,15 @@ class Pool:
         self.name = urls.describe(url)
         self._own_engine = engine is None
         self.engine = engine or self._create_engine(url)
+        event.listen(self.engine, "handle_error", _note_error)
         self._driver_error: type[Exception] = self.engine.dialect.loaded_dbapi.Error
         self._links = Links(self._open)
         _pools.add(self)
 
     def _create_engine(self, url: URL) -> Engine:
         args = {k: v for k, v in self.dialect.connect_args.items() if k not in url.query}
+        if url.password and self.dialect.name == "mysql":
+            args["password"] = url.password.encode()  # the driver would take text for Latin-1
         try:
             # A worker's slots already bound how many transactional handlers connect at once.
             return create_engine(url, connect_args=args, pool_pre_ping=True, max_overflow=-1)
@@ -83,6 +89,14 @@ class Pool:
             raise ConfigurationError(
                 f"The driver for {url.get_backend_name()} is missing. Run: {self.dialect.install}"
             ) from None
+        except (TypeError, ValueError):
+            raise self._bad_options() from None
+
+    def _bad_options(self) -> ConfigurationError:
+        return ConfigurationError(
+            f"{self.dialect.driver} does not accept the options in the URL of {self.name}: "
+            f"{', '.join(self.dialect.url.query)}. Check their names and values in its manual."
+        )
 
     def _open(self) -> Link:
         """Made by the engine, so its owner's settings apply, but never given back to it."""
@@ -104,6 +118,10 @@ class Pool:
             yield
         except (self._driver_error, exc.DBAPIError, exc.TimeoutError, OSError) as error:
             raise self._unavailable(error) from None
+        except (TypeError, ValueError):
+            if not self.dialect.url.query:
+                raise
+            raise self._bad_options() from None
 
     def run(self, work: Callable[[Transaction], T], *, atomic: bool) -> tuple[T, Transaction]:
         """Runs `work` and commits. It runs again, whole, if nothing of it can have been kept."""
@@ -168,6 +186,12 @@ class Pool:
         self._links = Links(self._open)
         self.engine.dispose(close=False)
         self.dialect.forked()
+
+
+def _note_error(context: ExceptionContext) -> None:
+    if context.connection is not None and not context.is_disconnect:
+        with suppress(Exception):  # it may have no driver connection by now
+            context.connection.info[ERRED] = True
 
 
 _pools: WeakSet[Pool] = WeakSet()

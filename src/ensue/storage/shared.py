@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from threading import Lock
-from typing import TYPE_CHECKING, Any
+from threading import Lock, Thread
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, event
+from sqlalchemy.exc import DBAPIError
 
 from ensue.errors import InvalidState
 from ensue.storage.joined import Ambient
-from ensue.storage.pool import Pool
+from ensue.storage.pool import ERRED, Pool
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -25,7 +26,7 @@ class Shared(Ambient):
         with pool.connecting():
             connection = pool.engine.connect()
         super().__init__(pool.dialect, connection)
-        self.open = True
+        self.open, self._pool = True, pool
         self._session: Session | None = None
         self._turn = Lock()
         try:
@@ -36,6 +37,7 @@ class Shared(Ambient):
                     connection.execution_options(isolation_level="READ COMMITTED")
                 self._transaction = connection.begin()
                 self.dialect.adopt(connection, writing=True)
+                self._session_id = self.dialect.mark(self)
         except BaseException:
             self.close()
             raise
@@ -61,26 +63,48 @@ class Shared(Ambient):
             raise InvalidState("The transaction was rolled back. To undo it, raise an exception.")
         if self._session is not None:
             self._session.commit()
+        if self.connection.info.pop(ERRED, False):
+            self._require_intact()
+
+    def _require_intact(self) -> None:
+        """An error that the user's code caught may have undone the whole transaction. PostgreSQL
+        would answer COMMIT with a silent rollback, and the others would commit only the rest.
+        """
+        try:
+            self.execute(self.dialect.intact_sql)
+        except DBAPIError as error:
+            if error.connection_invalidated:
+                raise
+            raise InvalidState(
+                "A database error that was caught has rolled back this transaction. "
+                "Let it propagate, or wrap the statement in a savepoint."
+            ) from error
+        self.dialect.mark(self)
 
     def commit(self) -> None:
         self.flush()
-        # PostgreSQL answers COMMIT with a silent rollback if a caught error has spoilt it.
-        self.rows("SELECT 1")
+        if self.dialect.name == "postgresql":  # where even an error on a raw cursor undoes it all
+            self.rows("SELECT 1")
         self.open = False
         self._transaction.commit()
 
     def interrupt(self) -> None:
-        """From another thread: takes SQLite's write lock back from a handler that has hung."""
-        if not (self.dialect.one_writer and self.open):
+        """From another thread: rolls back a handler that has hung, to free its locks."""
+        if not self.open:
             return
         self.open = False
         with suppress(Exception):  # it may be closing at this very moment
-            driver: Any = self.connection.connection.driver_connection
+            driver = self.connection.connection.driver_connection
             self.connection.detach()
-            driver.interrupt()
-            driver.execute("PRAGMA query_only = ON")
-            driver.rollback()
+            self.dialect.abort(driver)
+            if self._session_id:  # in a thread, since the server may be away
+                Thread(target=self._end_session, name="ensue-abort", daemon=True).start()
         self._end_turn()
+
+    def _end_session(self) -> None:
+        sql = self.dialect.end_session_sql
+        with suppress(Exception):  # it may have ended already
+            self._pool.run(lambda tx: tx.execute(sql, id=self._session_id), atomic=False)
 
     def close(self) -> None:
         """Rolls back whatever was not committed."""

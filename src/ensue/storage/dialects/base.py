@@ -43,6 +43,9 @@ class Dialect(ABC):
     index_hint: ClassVar[str] = ""
     begin_sql: ClassVar[str]
     reads_need_begin: ClassVar[bool] = False
+    intact_sql: ClassVar[str] = "RELEASE SAVEPOINT ensue"
+    """Fails if an error has ended the transaction."""
+    end_session_sql: ClassVar[str] = ""
     has_table_sql: ClassVar[str]
     unless_taken: ClassVar[str] = " ON CONFLICT DO NOTHING"
     longest_poll: ClassVar[float]
@@ -73,6 +76,15 @@ class Dialect(ABC):
 
     def steer_planner(self, tx: Transaction) -> None:
         """Gives a handler's transaction the planner settings that `begin_sql` gives ours."""
+        return
+
+    def mark(self, tx: Transaction) -> int | None:
+        """Readies a shared transaction for `intact_sql`; returns an id for `end_session_sql`."""
+        tx.execute("SAVEPOINT ensue")
+        return None
+
+    def abort(self, connection: Any) -> None:
+        """Rolls back, for good, a connection that another thread is using, if the driver can."""
         return
 
     def take_turn(self) -> None:

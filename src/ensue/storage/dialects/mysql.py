@@ -44,6 +44,7 @@ class MySQL(Dialect):
         "lane": "CONCAT(name, ' ', queue)",
     }
     begin_sql = "BEGIN"
+    end_session_sql = "KILL :id"
     has_table_sql = """SELECT 1 FROM information_schema.tables
         WHERE table_schema = DATABASE() AND table_name = :name"""
     unless_taken = " ON DUPLICATE KEY UPDATE id = id"
@@ -75,6 +76,10 @@ class MySQL(Dialect):
         if code in _CONFLICTS:
             return "conflict"
         return "unavailable" if not code or code in _REFUSALS or code in _CLIENT_ERRORS else None
+
+    def mark(self, tx: Transaction) -> int | None:
+        super().mark(tx)
+        return int(tx.value("SELECT CONNECTION_ID()"))
 
     def lock_schema(self, tx: Transaction) -> None:
         if not tx.value(f"SELECT GET_LOCK({_SCHEMA_LOCK}, 120)"):

@@ -55,6 +55,8 @@ class PostgreSQL(Dialect):
         ]
     )
     reads_need_begin = True
+    intact_sql = "SELECT 1"
+    end_session_sql = "SELECT pg_terminate_backend(:id)"
     has_table_sql = """SELECT 1 FROM pg_tables
         WHERE tablename = :name AND schemaname = ANY(current_schemas(false))"""
     longest_poll = 0.25
@@ -73,6 +75,9 @@ class PostgreSQL(Dialect):
 
     def execute(self, cursor: Any, sql: str, params: Params, *, hot: bool) -> None:
         cursor.execute(sql, params or None, prepare=None if hot and not self._pooled else False)
+
+    def mark(self, tx: Transaction) -> int | None:
+        return int(tx.value("SELECT pg_backend_pid()"))
 
     def steer_planner(self, tx: Transaction) -> None:
         tx.rows("SELECT " + ", ".join(f"set_config('{s}', 'off', true)" for s in _PLANNER_OFF))

@@ -95,6 +95,11 @@ class SQLite(Dialect):
         else:  # the driver would begin too late for a leading SAVEPOINT or WITH
             connection.exec_driver_sql(self.begin_sql)
 
+    def abort(self, connection: sqlite3.Connection) -> None:
+        connection.interrupt()
+        connection.execute("PRAGMA query_only = ON")
+        connection.rollback()
+
     def take_turn(self) -> None:
         self._turns.take()
 
