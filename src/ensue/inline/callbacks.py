@@ -1,6 +1,5 @@
 """What is attached to a hook."""
 
-import bisect
 import inspect
 import itertools
 import sys
@@ -27,28 +26,49 @@ class Callback:
     acall: Function
     bridged_to: object = None
 
+    def call_with_fewer(self, *args: Any) -> Any:
+        return self.call(*args[: self.takes])
+
     def is_twin_of(self, other: "Callback") -> bool:
         return (self.order, self.fn, self.bridged_to) == (other.order, other.fn, other.bridged_to)
 
 
-Level = tuple[int, tuple[Callback, ...]]
+@dataclass(frozen=True, slots=True)
+class Level:
+    """The callbacks of one order."""
+
+    order: int
+    callbacks: tuple[Callback, ...]
+    calls: tuple[Function, ...]
+    fewest_taken: int
+    following: "Level | None"
+
+    def calls_taking(self, count: int) -> list[Function]:
+        """The calls, each able to take `count` arguments."""
+        return [
+            each.call if each.takes >= count else each.call_with_fewer for each in self.callbacks
+        ]
 
 
 class Chain:
     """A hook's callbacks at one moment. It is replaced, never changed, so reading needs no lock."""
 
-    __slots__ = ("callbacks", "first_async", "levels", "orders")
+    __slots__ = ("callbacks", "first", "first_async")
 
     def __init__(self, callbacks: Iterable[Callback] = ()) -> None:
         self.callbacks = tuple(sorted(callbacks, key=lambda each: each.order))
-        grouped = itertools.groupby(self.callbacks, key=lambda each: each.order)
-        levels = {order: tuple(level) for order, level in grouped}
-        self.orders = tuple(levels)
-        self.levels: tuple[Level | None, ...] = (*levels.items(), None)
         self.first_async = next((each for each in self.callbacks if is_async(each.fn)), None)
+        self.first: Level | None = None
+        for order, group in itertools.groupby(reversed(self.callbacks), lambda each: each.order):
+            level = tuple(group)[::-1]
+            calls, fewest = tuple(each.call for each in level), min(each.takes for each in level)
+            self.first = Level(order, level, calls, fewest, self.first)
 
     def after(self, order: int) -> Level | None:
-        return self.levels[bisect.bisect(self.orders, order)]
+        level = self.first
+        while level and level.order <= order:
+            level = level.following
+        return level
 
     def plus(self, added: Callback) -> "Chain":
         callbacks = list(self.callbacks)
@@ -61,7 +81,7 @@ class Chain:
 def check_hook_name(name: object) -> str:
     if isinstance(name, str) and name and name == name.strip() and name.isprintable():
         return name
-    given = repr(name) if isinstance(name, str) else f"a {type(name).__name__}"
+    given = repr(name) if isinstance(name, str) else type(name).__name__
     raise ConfigurationError(
         f'A hook is named by printable text with no space at either end, such as "user_register", '
         f"not {given:.60}."

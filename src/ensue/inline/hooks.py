@@ -198,7 +198,7 @@ class Hooks:
     def _run(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
         own, everywhere = self._chains.get(name, _NOTHING), self._chains.get("all", _NOTHING)
         if found := own.first_async or everywhere.first_async:
-            raise _needs_awaiting(name, found, filtering)
+            raise _needs_awaiting(name, label(found.fn), filtering)
         self._count(name, filtering)
         if own is everywhere is _NOTHING:
             return args
@@ -213,21 +213,18 @@ class Hooks:
             _running.reset(token)
 
     def _call(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
-        chains, count = self._chains, len(args)
-        level = chains.get(name, _NOTHING).levels[0]
+        chain, count = self._chains.get(name, _NOTHING), len(args)
+        level = chain.first
         while level:
-            order, callbacks = level
-            for each in callbacks:
-                if count == 1 and each.takes:  # Python makes a call without * much faster.
-                    result = each.call(args[0])
-                else:
-                    result = each.call(*(args if each.takes >= count else args[: each.takes]))
+            for call in level.calls if count <= level.fewest_taken else level.calls_taking(count):
+                result = call(args[0]) if count == 1 else call(*args)  # The first is faster.
                 if type(result) is CoroutineType and _is_new(result, args):
                     result.close()
-                    raise _needs_awaiting(name, each, filtering)
+                    raise _needs_awaiting(name, result.__qualname__, filtering)
                 if filtering and result is not args[0]:
-                    args = (result, *args[1:]) if count > 1 else (result,)
-            level = chains.get(name, _NOTHING).after(order)
+                    args = (result, *args[1:])
+            before, chain = chain, self._chains.get(name, _NOTHING)
+            level = level.following if chain is before else chain.after(level.order)
         return args
 
     async def _arun(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
@@ -245,16 +242,15 @@ class Hooks:
                 _running.set(around)
 
     async def _acall(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
-        level = self._chains.get(name, _NOTHING).levels[0]
+        level = self._chains.get(name, _NOTHING).first
         while level:
-            order, callbacks = level
-            for each in callbacks:
+            for each in level.callbacks:
                 result = each.acall(*args[: each.takes])
                 if isinstance(result, Coroutine) and _is_new(result, args):
                     result = await result
                 if filtering:
                     args = (result, *args[1:])
-            level = self._chains.get(name, _NOTHING).after(order)
+            level = self._chains.get(name, _NOTHING).after(level.order)
         return args
 
 
@@ -263,9 +259,9 @@ def _is_new(result: object, args: tuple[Any, ...]) -> bool:
     return not args or result is not args[0]
 
 
-def _needs_awaiting(name: str, found: Callback, filtering: bool) -> ConfigurationError:
+def _needs_awaiting(name: str, culprit: str, filtering: bool) -> ConfigurationError:
     cure = "aapply_filters" if filtering else "ado_action"
     return ConfigurationError(
-        f"The hook {name!r} has the async callback {label(found.fn)}. "
+        f"The hook {name!r} has the async callback {culprit}. "
         f"Fire it with `await hooks.{cure}(...)`, or make the callback a `def`."
     )
