@@ -64,7 +64,7 @@ def test_a_block_never_seems_to_commit_when_it_has_not(app, backend, orders, wor
             work.enqueue("despite an error")
             with suppress(IntegrityError):
                 tx.execute(ORDER, [{"id": 1}, {"id": 1}])
-    except DBAPIError:
+    except InvalidState:
         spoilt = True
     assert spoilt == (backend == "postgresql") == (values(app) == [])
 
