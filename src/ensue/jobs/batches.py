@@ -62,7 +62,7 @@ def batch_of(row: Row) -> Batch:
 
 def begin(tx: Transaction, core: Core, name: str, total: int, callback: Callback | None) -> Batch:
     stored = callback and msgspec.json.encode(callback).decode()
-    ids = tx.insert(_OPEN, {"total": total, "callback": stored}, [name])
+    ids = list(tx.insert(_OPEN, {"total": total, "callback": stored}, [name]))
     if not total:
         _finish(tx, core, ids)
     return batch_of(tx.select(_CLOSED, ids)[0][:-1])

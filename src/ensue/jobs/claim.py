@@ -1,7 +1,7 @@
 """Taking ready jobs for one worker."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from time import perf_counter
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from ensue.jobs.keying import assign_keys
 from ensue.jobs.lanes import TURN, Candidate, Lane, Lanes, Scope
 from ensue.jobs.limits import START_LAG, Budgets
 from ensue.jobs.run import CLAIMED_COLUMNS, Claim, Run
-from ensue.jobs.suspects import SUSPECT_AFTER, Quarantine
+from ensue.jobs.suspects import ANY_CRASHES, SUSPECT_AFTER, Quarantine
 from ensue.storage.statements import Select, Update
 from ensue.storage.transaction import Transaction
 
@@ -60,9 +60,11 @@ class Claimer:
             wants = self._wants(tx, claim, lanes, room)
             limit = self._quarantine.crash_limit(room.holds_nothing)
             candidates = self.lanes.probe(tx, wants, limit)
-            if chosen := self._choose(tx, claim, candidates, room):
+            costs = {lane: _cost(lane, room) for lane in {each[5] for each in candidates}}
+            budgets = self._lock_budgets(tx, claim, costs)
+            if chosen := self._choose(candidates, costs, budgets, room):
                 self.lanes.advance(lanes, chosen)
-                if runs := _take(tx, claim, chosen):
+                if runs := _take(tx, claim, chosen, budgets):
                     self._quarantine.occupied = chosen[0][4] >= SUSPECT_AFTER
                     return runs
             elif candidates:
@@ -75,15 +77,26 @@ class Claimer:
             self.made_progress = True
         return []
 
-    def awaits(self, lane: str, state: str) -> bool:
-        """Whether a drain should stay for a lane that has jobs in this state."""
-        handler = self.lanes.handler_for(lane)
+    def awaits(self, tx: Transaction, claim: Claim, patient: bool, key: str, state: str) -> bool:
+        """Whether a drain should stay for a lane that has jobs in this state. If `patient`, it
+        stays for those that wait only for other workers' jobs to end.
+        """
+        handler = self.lanes.handler_for(key)
         if handler is None or state == "running":
             return handler is not None and not self._filtered
-        if not (handler.controls.limits or self._filtered) or lane not in self.lanes.keys:
+        if not (handler.controls.limits or self._filtered):
             return True
-        release = self.lanes.next_release  # else its jobs are held, or are not this worker's
-        return release is not None and release - perf_counter() < 3 * START_LAG
+        # They may all be held, or not be this worker's. The last survey is too old to tell.
+        for lanes in self.lanes.all_of(tx, key, handler):
+            budgets = Budgets(tx, claim, lanes, self._slots)
+            soon = [lane for lane in lanes if budgets.seconds_held(lane) < 3 * START_LAG]
+            if not patient:
+                soon = [
+                    lane for lane in soon if budgets.seconds_held(lane) or budgets.left(lane) > 0
+                ]
+            if self.lanes.probe(tx, dict.fromkeys(soon, 1), ANY_CRASHES):
+                return True
+        return False
 
     def _survey(self, tx: Transaction, claim: Claim, *, eager: bool) -> bool:
         surveyed = self.lanes.survey(tx, eager=eager)
@@ -110,19 +123,25 @@ class Claimer:
             wants[lane] = int(min(max(min(share, most), TURN), left + 1))
         return wants
 
+    def _lock_budgets(
+        self, tx: Transaction, claim: Claim, lanes: Collection[Lane]
+    ) -> Budgets | None:
+        if not (limited := [lane for lane in lanes if lane.handler.controls.limits]):
+            return None
+        tx.lock("limits")  # until our claim commits, and so counts for the next worker
+        return Budgets(tx, claim, limited, self._slots)
+
     def _choose(
-        self, tx: Transaction, claim: Claim, candidates: list[Candidate], room: Room
+        self,
+        candidates: list[Candidate],
+        costs: Mapping[Lane, float],
+        budgets: Budgets | None,
+        room: Room,
     ) -> list[Candidate]:
-        lanes = {each[5] for each in candidates}
-        costs = {lane: _cost(lane, room) for lane in lanes}
-        limited = {lane for lane in lanes if lane.handler.controls.limits}
-        if limited:
-            tx.lock("limits")  # until our claim commits, and so counts for the next worker
-        budgets = Budgets(tx, claim, limited, self._slots)
         seconds, size, chosen = room.seconds, room.size, list[Candidate]()
         for candidate in candidates:
             _, _, _, job_size, crashes, lane = candidate
-            if limited and budgets.left(lane) < 1:
+            if budgets and budgets.left(lane) < 1:
                 continue
             suspect = crashes >= SUSPECT_AFTER
             if suspect and (chosen or not self._quarantine.admits(room.holds_nothing)):
@@ -131,12 +150,11 @@ class Claimer:
                 seconds, size = seconds - costs[lane], size - job_size
                 if seconds < 0 or size < 0:
                     break
-            if limited:
+            if budgets:
                 budgets.spend(lane)
             chosen.append(candidate)
             if suspect or len(chosen) == room.jobs:
                 break
-        budgets.store(tx)
         return chosen
 
 
@@ -145,11 +163,15 @@ def _cost(lane: Lane, room: Room) -> float:
     return math.inf if rate and rate.limit < _FAST_RATE else room.costs.get(lane.handler, math.inf)
 
 
-def _take(tx: Transaction, claim: Claim, chosen: Sequence[Candidate]) -> list[Run]:
+def _take(
+    tx: Transaction, claim: Claim, chosen: Sequence[Candidate], budgets: Budgets | None
+) -> list[Run]:
     won = {row[0]: row for row in tx.select(_LOCK, [each[2] for each in chosen])}
     tx.change(
         _TAKE, list(won), worker_id=claim.worker_id, token=claim.token, now=claim.database_time
     )
+    if budgets:
+        budgets.store(tx, [each[5] for each in chosen if each[2] in won])
     runs = [Run(each[5].handler, claim, *won[each[2]]) for each in chosen if each[2] in won]
     for kind in {type(each[5].handler) for each in chosen}:
         kind.load(tx, [run for run in runs if type(run.handler) is kind])

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ensue.codec.text import ENCODER
 from ensue.errors import ConfigurationError
 from ensue.messages import check_name
 from ensue.storage.schema import KEY_LENGTH
@@ -16,7 +17,7 @@ By = str | Sequence[str] | Callable[..., Any]
 """A field's name, several, or a function of the handler's arguments."""
 
 SEPARATOR = "\t"  # which no key contains
-_TENANT_PART = KEY_LENGTH // 2
+_TENANT_PART = KEY_LENGTH // 2 - 1
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class Rate(Limit):
 
 
 class Controls:
-    """One handler's. A job's tenant is its concurrency key and its rate key together."""
+    """One handler's. A job's tenant is its concurrency key and its rate key together, and then
+    one more separator if `serial_by` has been applied to it.
+    """
 
     def __init__(self, name: str, concurrency: object, rate: object, serial_by: By | None) -> None:
         if concurrency is not None and not isinstance(concurrency, Concurrency):
@@ -78,7 +81,7 @@ class Controls:
         )
         if self.serial_by is None:
             return tenant, None
-        return tenant, key_text(value_of(self.serial_by), scope=self._name)
+        return tenant + SEPARATOR, key_text(value_of(self.serial_by), scope=self._name)
 
     def _part(self, limit: Limit | None, value_of: Callable[[By], object]) -> str:
         if limit is None:
@@ -87,9 +90,10 @@ class Controls:
         return key_text(value, limit.name or self._name, _TENANT_PART)
 
     def covered_by(self, tenant: str) -> bool:
-        """Whether a stored tenant has a key for each limit, as it may predate some."""
-        slot_key, _, rate_key = tenant.partition(SEPARATOR)
-        return bool((slot_key or not self.concurrency) and (rate_key or not self.rate))
+        """Whether a stored tenant has a key for each control, as it may predate some."""
+        slot_key, rate_key, *lined_up = tenant.split(SEPARATOR)
+        needs = (slot_key, self.concurrency), (rate_key, self.rate), (lined_up, self.serial_by)
+        return all(key or control is None for key, control in needs)
 
 
 def fields_in(by: By | None) -> Sequence[str]:
@@ -115,7 +119,7 @@ def pick(source: Any, by: By) -> object:
 def key_text(value: object, scope: str = "", length: int = KEY_LENGTH - 1) -> str:
     """A key as stored: readable where it fits, and made distinct by a digest where it does not."""
     if not isinstance(value, str):
-        plain = msgspec.to_builtins(value, order="sorted")
+        plain = msgspec.to_builtins(value, order="sorted", enc_hook=ENCODER.enc_hook)
         value = plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
     text = f"{scope}:{value}" if scope else value
     if len(text) <= length and text.isprintable():

@@ -6,7 +6,7 @@ that this worker can run. So unknown, future, blocked, held and finished jobs co
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -40,7 +40,7 @@ class Scope(Struct, frozen=True):
 
     def condition(self) -> tuple[str, dict[str, object]]:
         """SQL for the part that the claim index cannot serve."""
-        sql, params = "", dict[str, object]()
+        sql, params = " AND FALSE" * (self.groups == frozenset()), dict[str, object]()
         for test, groups in (("IN", self.groups), ("NOT IN", self.exclude_groups)):
             if groups:
                 named = {f"group_{len(params) + i}": g for i, g in enumerate(sorted(groups))}
@@ -65,12 +65,17 @@ class Lane:
     """By its rate, on `perf_counter`."""
 
     @property
+    def lacks_keys(self) -> bool:
+        controls = self.handler.controls
+        return bool(controls) and not (self.tenant and controls.covered_by(self.tenant))
+
+    @property
     def slot_key(self) -> str:
         return self.tenant.partition(SEPARATOR)[0]
 
     @property
     def rate_key(self) -> str:
-        return self.tenant.partition(SEPARATOR)[2]
+        return self.tenant.partition(SEPARATOR)[2].removesuffix(SEPARATOR)
 
 
 Candidate = tuple[int, int, int, int, int, Lane]
@@ -98,10 +103,14 @@ class Lanes:
         named = scope.names is None or not scope.names.isdisjoint((name, handler.name))
         return handler if named else None
 
-    @property
-    def keys(self) -> set[str]:
-        """The lanes in which the last survey saw every tenant."""
-        return {key for key, _ in self._lanes} - self._tenant_cursors.keys()
+    def all_of(self, tx: Transaction, key: str, handler: Handler) -> Iterator[list[Lane]]:
+        """A lane's tenants as they are now, a few at a time, whatever the last survey saw."""
+        tenants = _tenants_after(tx, key, "", _TENANTS_PER_CLAIM)
+        while tenants:
+            yield [Lane(key, tenant, handler) for tenant in tenants]
+            tenants = (
+                _tenants_after(tx, key, tenants[-1], _TENANTS_PER_CLAIM) if tenants[-1] else []
+            )
 
     def expire(self) -> None:
         self._fresh_until = 0
@@ -119,10 +128,10 @@ class Lanes:
         for key in keys_in(tx, "ready"):
             if (handler := self.handler_for(key)) is None:
                 continue
-            for tenant in self._tenants(tx, key) if key.endswith(KEYED) else [""]:
+            for tenant in self._tenants(tx, key):
                 lane = self._lanes.get((key, tenant)) or Lane(key, tenant, handler)
                 lane.floor = _HEAD
-                if handler.controls and not (tenant and handler.controls.covered_by(tenant)):
+                if lane.lacks_keys:
                     self.unkeyed.append(lane)
                 else:
                     found[key, tenant] = lane
@@ -134,11 +143,17 @@ class Lanes:
         return True
 
     def _tenants(self, tx: Transaction, key: str) -> list[str]:
-        after, where = self._tenant_cursors.pop(key, ""), "state = 'ready' AND lane = :lane"
-        page = tx.dialect.distinct(tx, "tenant", where, after, _TENANTS_PER_SURVEY, lane=key)
-        if len(page) == _TENANTS_PER_SURVEY:
+        """Reads one page of them. Those known from other pages stay, so as to keep their turns."""
+        after = self._tenant_cursors.pop(key, "")
+        page = _tenants_after(tx, key, after, _TENANTS_PER_SURVEY)
+        if more := len(page) == _TENANTS_PER_SURVEY:
             self._tenant_cursors[key] = page[-1]
-        return page or (self._tenants(tx, key) if after else [])
+        elif not after:
+            return page
+        known = (tenant for lane, tenant in self._lanes if lane == key)
+        return page + [
+            tenant for tenant in known if tenant <= after or (more and tenant > page[-1])
+        ]
 
     def next_up(self) -> list[Lane]:
         """Those worth a probe. If there are many tenants, they take turns at being considered."""
@@ -207,6 +222,14 @@ def keys_in(tx: Transaction, state: str) -> list[str]:
             break
         keys += page
     return keys
+
+
+def _tenants_after(tx: Transaction, key: str, after: str, most: int) -> list[str]:
+    if not key.endswith(KEYED):
+        return [""]
+    return tx.dialect.distinct(
+        tx, "tenant", "state = 'ready' AND lane = :lane", after, most, lane=key
+    )
 
 
 def _least_urgent_allowed(found: Sequence[Sequence[Row]], limits: Collection[int]) -> int:

@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from time import perf_counter
 
 import msgspec
 
-from ensue.jobs.controls import SEPARATOR, Concurrency, Rate
+from ensue.jobs.controls import SEPARATOR, Concurrency
 from ensue.jobs.lanes import Lane
 from ensue.jobs.run import Claim
 from ensue.storage.dialects.base import to_json
@@ -41,7 +41,6 @@ class Budgets:
         self._slots, self._now = slots, claim.time_of(perf_counter())
         self._mine: Counter[str] = Counter()
         self._theirs: Counter[str] = Counter()
-        self._spent: dict[tuple[str, Rate], int] = {}
         if any(lane.handler.controls.concurrency for lane in lanes):
             self._count_running(tx, claim.worker_id)
         keys = {lane.rate_key for lane in lanes if lane.handler.controls.rate}
@@ -76,15 +75,22 @@ class Budgets:
         return 0
 
     def spend(self, lane: Lane) -> None:
-        self._mine[lane.slot_key] += 1
-        if rate := lane.handler.controls.rate:
+        controls = lane.handler.controls
+        if controls.concurrency:
+            self._mine[lane.slot_key] += 1
+        if controls.rate:
             self._started[lane.rate_key] += 1
-            self._spent[lane.rate_key, rate] = self._spent.get((lane.rate_key, rate), 0) + 1
 
-    def store(self, tx: Transaction) -> None:
-        """Keeps each rate as a log of (expiry, count). A token bucket would allow double bursts."""
+    def store(self, tx: Transaction, won: Iterable[Lane]) -> None:
+        """Keeps each rate as a log of (expiry, count). A token bucket would allow double bursts.
+
+        Only the jobs that were `won` count: another worker may have paid for the rest.
+        """
         logs: dict[str, list[tuple[int, int]]] = {}
-        for (key, rate), count in self._spent.items():
+        for lane, count in Counter(won).items():
+            if (rate := lane.handler.controls.rate) is None:
+                continue
+            key = lane.rate_key
             log = logs.setdefault(key, list(self._starts.get(key, ())))
             log.append((self._now + microseconds(seconds(rate.per, "per") + START_LAG), count))
             log.sort()

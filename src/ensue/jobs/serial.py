@@ -39,7 +39,7 @@ def advance(tx: Transaction, keys: Collection[str]) -> None:
 
 
 def reconsider(tx: Transaction, keys: Collection[str]) -> None:
-    """Has admission look again at debounced jobs, which need not wait behind a dead twin."""
+    """Has admission look again at debounced jobs, which need not wait behind a failed twin."""
     if debounced := [key for key in keys if key.startswith(DEBOUNCED)]:
         tx.lock("keys")
         tx.change(_READMIT, [row[0] for row in tx.select(MEMBERS, debounced)])

@@ -54,10 +54,14 @@ _SUCCEED_WITH_RESULTS = _archive("started_at", "finished_at", "result")
 
 def settle(tx: Transaction, core: Core, runs: Sequence[Run]) -> int:
     """Returns how many of the outcomes were successes that counted."""
+    if keys := {run.serial_key for run in runs if run.serial_key}:
+        tx.lock("keys")  # before any job or batch row, as admission and repairs do
     by_claim: dict[Claim, list[Run]] = {}
     for run in runs:
         by_claim.setdefault(run.claim, []).append(run)
-    return sum(_settle_claim(tx, core, claim, alike) for claim, alike in by_claim.items())
+    counted = sum(_settle_claim(tx, core, claim, alike) for claim, alike in by_claim.items())
+    serial.advance(tx, keys)
+    return counted
 
 
 def _settle_claim(tx: Transaction, core: Core, claim: Claim, runs: list[Run]) -> int:
@@ -70,9 +74,7 @@ def _settle_claim(tx: Transaction, core: Core, claim: Claim, runs: list[Run]) ->
         (others if involved or watched else successes).append(run)
     if others:
         successes += _settle_involved(tx, core, claim, others)
-    counted = _succeed(tx, claim, successes)
-    serial.advance(tx, {run.serial_key for run in successes if run.serial_key})
-    return counted
+    return _succeed(tx, claim, successes)
 
 
 def _settle_involved(tx: Transaction, core: Core, claim: Claim, runs: list[Run]) -> list[Run]:
@@ -87,6 +89,7 @@ def _settle_involved(tx: Transaction, core: Core, claim: Claim, runs: list[Run])
         if run.setback and run.id not in overtaken:
             setbacks.add(run, run.setback, *mine[run.id][1:])
     setbacks.store(tx, core)
+    serial.reconsider(tx, {r.serial_key for r in runs if r.serial_key and r.id in setbacks.delays})
     log.write(tx, [entry for run in succeeded for entry in _unwritten_lines(run)])
     apply_all(tx, [effect for run in succeeded for effect in run.effects])
     batches.count(tx, core, [(run.batch_id, mine[run.id][1], "succeeded") for run in succeeded])

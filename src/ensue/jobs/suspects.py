@@ -6,6 +6,8 @@ from time import perf_counter
 SUSPECT_AFTER = 2
 """A job becomes a suspect once it has been in this many crashes."""
 
+ANY_CRASHES = 2**31 - 1
+
 _FIRST_SPELL = 5.0
 
 
@@ -28,4 +30,4 @@ class Quarantine:
             spells = (perf_counter() - self._waiting_since) / _FIRST_SPELL
             if int(math.log2(1 + spells)) % 2:
                 return SUSPECT_AFTER
-        return 2**31 - 1
+        return ANY_CRASHES

@@ -4,6 +4,7 @@ import logging
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from time import perf_counter
 
 from msgspec import structs
@@ -97,8 +98,12 @@ class Exchange:
     def has_work_in_flight(self, only_overdue: bool) -> bool:
         """Whether a chore is due, or any job that could run here is ready or running."""
         chores = [chore for chore in self._core.chores if not self._is_paused(chore)]
-        serves = self._claimer.awaits
-        return self._database.run(lambda tx: leases.in_flight(tx, serves, chores, only_overdue))
+
+        def look(tx: Transaction) -> bool:
+            awaits = partial(self._claimer.awaits, tx, self._new_claim(), not only_overdue)
+            return leases.in_flight(tx, awaits, chores, only_overdue)
+
+        return self._database.run(look)
 
     def _do(self, chore: Chore) -> int:
         try:
