@@ -1,4 +1,5 @@
 from . import testing as testing
+from .actions.search import Action as Action
 from .app import App as App
 from .envelope import Envelope as Envelope
 from .errors import ConfigurationError as ConfigurationError
@@ -34,3 +35,4 @@ from .messages import Command as Command
 from .messages import Event as Event
 from .module import Module as Module
 from .retention import Retention as Retention
+from .schedules.records import Schedule as Schedule

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Unpack
 
+from ensue.actions.namespace import Actions
 from ensue.codec import MAX_BYTES
 from ensue.errors import ConfigurationError
 from ensue.events.namespace import Events
@@ -14,6 +15,7 @@ from ensue.jobs.namespace import Jobs
 from ensue.jobs.status import Status, read_status
 from ensue.module import Module
 from ensue.retention import Cleaned, Retention
+from ensue.schedules.namespace import Schedules
 from ensue.storage.database import Database
 from ensue.storage.twins import off_loop_block, twin
 from ensue.wiring import Wiring
@@ -56,6 +58,8 @@ class App(Module):
         self._core = self._wired.core
         self.bus = self._wired.bus
         self.jobs = Jobs(self._core)
+        self.schedules = Schedules(self._core, self._wired.declared)
+        self.actions = Actions(self._core)
         self.subscriptions = Subscriptions(self._core)
         self.events = Events(self._core, self._wired.publisher)
 

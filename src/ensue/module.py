@@ -11,9 +11,10 @@ from ensue.errors import ConfigurationError
 from ensue.events.subscriber import Subscriber, SubscriberOptions
 from ensue.inline.bus import Bridge
 from ensue.inline.hooks import Hooks
-from ensue.jobs.options import HandlerOptions, refuse_unknown
+from ensue.jobs.options import refuse_unknown
 from ensue.jobs.task import Task, TaskHandler
 from ensue.messages import Event, check_name
+from ensue.schedules.declared import TaskOptions, plan_for
 from ensue.signatures import label, remember_scope, signature_of
 from ensue.storage.joined import Tx
 from ensue.storage.twins import twin
@@ -43,16 +44,17 @@ class Module:
         self._add(module._attach)
 
     @overload
-    def task(self, fn: Callable[P, R], /, **options: Unpack[HandlerOptions]) -> Task[P, R]: ...
+    def task(self, fn: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
     @overload
-    def task(self, /, **options: Unpack[HandlerOptions]) -> TaskDecorator: ...
-    def task(self, fn: Any = None, /, **options: Unpack[HandlerOptions]) -> Any:
-        """Makes a function one that can also be enqueued."""
-        refuse_unknown(options, HandlerOptions, "A task")
+    def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
+    def task(self, fn: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Makes a function one that can also be enqueued, or that runs by `cron=` or `every=`."""
+        refuse_unknown(options, TaskOptions, "A task")
 
         def register(fn: Callable[P, R]) -> Task[P, R]:
             handler = TaskHandler(fn, self._prefix, options)
-            self._add(lambda wiring: wiring.core.register(handler))
+            schedule = plan_for(handler, options)
+            self._add(lambda wiring: wiring.add_task(handler, schedule))
             return Task(handler, lambda: self._wired.core)
 
         return register if fn is None else register(fn)

@@ -1,13 +1,18 @@
 """The parts of one app, put together."""
 
+from ensue.actions.handlers import WithActions
 from ensue.events import router, subscriptions
 from ensue.events.publish import Publisher
 from ensue.events.subscriber import Subscriber
 from ensue.inline.bus import Bus
 from ensue.jobs import admission, transitions
 from ensue.jobs.core import Core
+from ensue.jobs.handler import Handler
 from ensue.messages import attributes_of
 from ensue.retention import Cleaner, Retention
+from ensue.schedules import firing
+from ensue.schedules.declared import Declared
+from ensue.schedules.plans import Plan
 from ensue.storage.database import Database
 from ensue.storage.transaction import Transaction
 
@@ -15,6 +20,7 @@ from ensue.storage.transaction import Transaction
 class Wiring:
     def __init__(self, database: Database, max_payload: int, retention: Retention) -> None:
         self.core = Core(database, max_payload)
+        self.core.handlers = WithActions(self.core.hooks)
         self.bus = Bus()
         self.publisher = self.core.outbox = Publisher(self.core, self.bus)
         self.subscribers: list[Subscriber] = []
@@ -23,8 +29,15 @@ class Wiring:
             transitions.PROMOTE,
             *router.chores(self.core),
             admission.chore(self.core),
+            *firing.chores(self.core),
             self.cleaner.chore,
         ]
+        self.declared = Declared(self.core)
+
+    def add_task(self, handler: Handler, schedule: Plan | None) -> None:
+        self.core.register(handler)
+        if schedule:
+            self.declared.add(schedule)
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self.core.register(subscriber)

@@ -2,11 +2,11 @@
 
 from sqlalchemy import String
 
-from ensue.storage.schema import events, jobs
+from ensue.storage.schema import events, jobs, schedules
 from ensue.storage.schema.columns import KEY_LENGTH, NAME_LENGTH, metadata
 from ensue.storage.schema.jobs import JOB_COLUMNS
 
-__all__ = ["JOB_COLUMNS", "KEY_LENGTH", "NAME_LENGTH", "events", "jobs", "metadata"]
+__all__ = ["JOB_COLUMNS", "KEY_LENGTH", "NAME_LENGTH", "events", "jobs", "metadata", "schedules"]
 
 VERSION = 1
 

@@ -1,0 +1,1 @@
+"""Hooks that are fired later, by a worker."""

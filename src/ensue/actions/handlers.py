@@ -1,0 +1,88 @@
+"""Running an action. A worker has a handler for a hook for as long as the hook has a callback."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from ensue.codec import decode_plain, encode_plain
+from ensue.errors import ConfigurationError, InvalidPayload
+from ensue.inline.callbacks import check_hook_name
+from ensue.inline.hooks import Hooks
+from ensue.jobs.handler import Handler
+from ensue.jobs.retry import Snooze
+from ensue.jobs.run import Run
+from ensue.signatures import is_async
+from ensue.storage.schema import NAME_LENGTH
+
+PREFIX = "action:"
+
+
+def job_name(hook: str) -> str:
+    if len(name := _escaped(check_hook_name(hook))) > NAME_LENGTH:
+        raise ConfigurationError(
+            f"The hook {hook!r:.60} is too long for an action. Keep it to "
+            f"{NAME_LENGTH - len(PREFIX)} characters, where a space or % counts as three."
+        )
+    return name
+
+
+def _escaped(hook: str) -> str:
+    return PREFIX + hook.replace("%", "%25").replace(" ", "%20")
+
+
+def hook_of(name: str) -> str:
+    return unquote(name.removeprefix(PREFIX))
+
+
+def encode_args(args: object, max_bytes: int) -> str:
+    if not isinstance(args, list | tuple):
+        raise InvalidPayload(f"An action's arguments are a list, as in [42], not {args!r:.60}.")
+    return encode_plain({"args": list(args)}, max_bytes, "the action's arguments")
+
+
+def decode_args(payload: str | bytes) -> list[Any]:
+    match decode_plain(payload):
+        case {"args": list(args)}:
+            return args
+    raise InvalidPayload('An action\'s payload must be of the form {"args": […]}.')
+
+
+class ActionHandler(Handler):
+    kind = "action"
+
+    def __init__(self, hooks: Hooks, name: str, awaits: bool) -> None:
+        self._hooks, self._hook = hooks, hook_of(name)
+        super().__init__(self._afire if awaits else self._fire, "", {"name": name})
+
+    def decode(self, run: Run) -> tuple[Any, ...]:
+        if not self._hooks.has_action(self._hook):
+            raise Snooze(1, "The hook's last callback has been removed from this worker.")
+        return tuple(decode_args(run.payload or ""))
+
+    def _fire(self, *args: Any) -> None:
+        self._hooks.do_action(self._hook, *args)
+
+    async def _afire(self, *args: Any) -> None:
+        await self._hooks.ado_action(self._hook, *args)
+
+
+class WithActions(dict[str, Handler]):
+    """The registered handlers, and one for each hook that has a callback just now."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+        self._made: dict[tuple[str, bool], Handler] = {}
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if not name.startswith(PREFIX) or not self._hooks.has_action(hook_of(name)):
+            return super().get(name, default)
+        callbacks = (*self._hooks._callbacks(hook_of(name)), *self._hooks._callbacks("all"))
+        key = name, any(is_async(each.fn) for each in callbacks)
+        return self._made.get(key) or self._made.setdefault(key, ActionHandler(self._hooks, *key))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.get(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        yield from super().__iter__()
+        yield from (_escaped(hook.name) for hook in self._hooks.catalogue() if hook.callbacks)

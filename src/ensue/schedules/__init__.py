@@ -1,0 +1,1 @@
+"""Jobs that recur, on an interval or by cron."""
