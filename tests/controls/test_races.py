@@ -2,6 +2,7 @@
 
 import pytest
 
+from ensue import Batch, Rate
 from support import wait_until
 
 SOURCE = """
@@ -101,3 +102,32 @@ def test_a_killed_workers_keys_and_slot_are_freed(project, marks):
     app.drain(lease=1)
     assert marks["hang"] == [1, 1, 2]
     assert not module.hang.using(unique="u").enqueue(3).duplicate
+
+
+@pytest.mark.only("postgresql", "mysql")
+@pytest.mark.pitfall("limit-race")
+def test_a_job_lost_to_another_worker_uses_none_of_the_rate(app, engine):
+    task = app.task(name="task", rate=Rate(2, per=3600))(lambda: None)
+    contested, *_ = task.enqueue_many([()] * 3)
+    with engine.begin() as rival:
+        rival.exec_driver_sql(f"SELECT 1 FROM ensue_jobs WHERE id = {contested.id} FOR UPDATE")
+        with app.worker():
+            wait_until(lambda: app.jobs.count(state="succeeded") == 2)
+
+
+def test_cancelling_beside_busy_workers_strands_no_key(app, caplog):
+    reports = []
+    step = app.task(name="step", serial_by="key")(lambda key: None)
+
+    @app.task(name="tally")
+    def tally(batch: Batch) -> None:
+        reports.append(batch.succeeded + batch.cancelled)
+
+    with app.worker(), app.worker():
+        for _ in range(5):
+            batch = step.enqueue_batch([(n % 5,) for n in range(40)], then=tally)
+            for job in app.jobs.list(batch_id=batch.id)[::-3]:
+                app.jobs.change("cancel", [job.id])
+        wait_until(lambda: len(reports) == 5)
+    assert reports == [40] * 5
+    assert not caplog.records

@@ -137,3 +137,17 @@ def test_serial_by_applies_to_jobs_that_were_waiting(app, url, before):
 
     assert app.drain() == 2
     assert app.jobs.count(state="blocked") == 1
+
+
+def test_order_holds_however_jobs_are_enqueued(t):
+    seen = []
+    step = t.app.task(name="step")(lambda n: seen.append(n)).using(serial="k")
+    step.enqueue(0)
+    step.using(delay=60).enqueue_many([(1,), (2,)])
+    with t.app.transaction():
+        step.enqueue_many([(3,), (4,)])
+    step.enqueue_many([(5,), (6,)])
+    assert t.drain() == 1
+    t.advance(60)
+    t.drain(concurrency=4)
+    assert seen == list(range(7))

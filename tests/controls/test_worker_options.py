@@ -65,3 +65,11 @@ def test_lifecycle_hooks_see_each_change_and_cannot_break_it(app):
     assert story(unwanted) == "stored cancelled"
     assert [call[-1] for call in seen if call[0] == "failed"] == [False, True]
     assert (seen[4][0], seen[-1][0], seen[-1][-1]) == ("begun", "ended", 3)
+
+
+def test_drain_ends_beside_many_lanes_that_it_does_not_serve(app):
+    task = app.task(name="task")(lambda: None)
+    with app.transaction():
+        for n in range(120):
+            task.using(queue=f"q{n}").enqueue()
+    assert app.drain(queues=["q5", "q99"]) == 2

@@ -55,7 +55,7 @@ class JobContext:
     @property
     def idempotency_key(self) -> str:
         """The same in every attempt, and in no other job: give it to outside services."""
-        return f"{self.name}:{self.id}"
+        return f"ensue-{self.id}-{self._run.created_at}"
 
     @property
     def meta(self) -> dict[str, Any]:

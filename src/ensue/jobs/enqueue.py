@@ -28,6 +28,7 @@ _AT = (
     ("wake_at", "CASE WHEN :at > {now} THEN :at END"),
 )
 _UNADMITTED = {"state": "'blocked'", "wake_at": "0", "waiting": "1"}
+_IN_LINE = {"state": "'blocked'", "wake_at": "NULL"}
 
 
 class Template:
@@ -56,7 +57,8 @@ class Template:
     ) -> Sequence[int]:
         """Adds a job for each payload, as children of the job that is running here.
 
-        `each` has further columns. A job with a `held_key` that is taken is left out.
+        `each` has further columns. A job with a `held_key` that is taken is left out. Jobs
+        that are given as `waiting` skip admission, so the caller must advance their serial keys.
         """
         shape, params = self._plain, self._params
         if each or self._meta or current_run.get():
@@ -100,7 +102,9 @@ def _shape(
     timing: tuple[tuple[str, str], ...], columns: tuple[str, ...], varying: tuple[str, ...]
 ) -> Insert:
     expressions = dict(timing, created_at="{now}") | dict(bound(*columns))
-    if "serial_key" in varying or ("unique_key" in varying and "held_key" not in varying):
+    if "waiting" in varying:
+        expressions |= _IN_LINE
+    elif "serial_key" in varying or ("unique_key" in varying and "held_key" not in varying):
         expressions |= _UNADMITTED
     held = "held_key" in varying
     return Insert("ensue_jobs", tuple(expressions.items()), varying, wakes=True, unless_taken=held)

@@ -7,13 +7,12 @@ from uuid import UUID
 from msgspec import Struct
 
 from ensue.errors import ConfigurationError, EnsueError, InvalidPayload
-from ensue.jobs import admission
+from ensue.jobs import admission, serial
 from ensue.jobs.controls import key_text
 from ensue.jobs.core import Core
 from ensue.jobs.enqueue import Template, filing_of
 from ensue.jobs.handler import Handler
 from ensue.jobs.options import JobOptions
-from ensue.jobs.serial import DEBOUNCED
 from ensue.storage.transaction import Transaction
 
 Columns = Mapping[str, Sequence[Any]]
@@ -47,7 +46,7 @@ class Intake:
                 raise ConfigurationError(
                     "debounce= cannot be combined with a serial or unique key."
                 )
-            self._serial = DEBOUNCED + debounce
+            self._serial = serial.DEBOUNCED + debounce
 
     def keys(self, payloads: Sequence[str]) -> Columns:
         """Worked out before the transaction, as it may call the user's functions."""
@@ -84,11 +83,17 @@ class Intake:
         if "unique_key" in columns and tx.own and "batch_id" not in columns:
             rows = range(len(payloads))
             return [self._store_unique(tx, core, payloads, columns, row) for row in rows]
+        # Lining them up now saves rewriting every row, but holds the keys' lock until we commit.
+        only_serial = "serial_key" in columns and not ("unique_key" in columns or self.debounced)
+        if line_up := only_serial and tx.own and 1 < len(payloads) <= _ROWS_PER_STATEMENT:
+            columns = {**columns, "waiting": [1] * len(payloads)}
         ids: list[int] = []
         for part in parts(payloads):
             each = {name: column[part] for name, column in columns.items()}
             ids += self._template.store(tx, core, payloads[part], **each)
-        if self.debounced and tx.own:
+        if line_up:
+            serial.advance(tx, set(columns["serial_key"]))
+        elif self.debounced and tx.own:
             tx.lock("keys")
             admission.admit(tx, core, ids)
         return list(map(Enqueued, ids))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Container, Sequence
-from itertools import starmap
+from itertools import pairwise, starmap
 
 from ensue.jobs import log, transitions
 from ensue.jobs.core import Chore, Core
@@ -17,6 +17,7 @@ FATAL_CRASHES = SUSPECT_AFTER + 3
 """The last three were on its own."""
 
 _MISSED = 3 * MICROSECONDS
+_MOST_GAPS = 100
 
 _REGISTER = Insert(
     "ensue_workers",
@@ -84,13 +85,20 @@ def in_flight(
     owner = f"AND worker_id NOT IN ({healthy})" if only_overdue else ""
     lanes = "SELECT DISTINCT lane, '%s' FROM ensue_jobs {claim_index} WHERE state = '%s'"
     running, ready = f"{lanes % ('running', 'running')} {owner}", lanes % ("ready", "ready")
-    first_look = [*tx.rows(running), *((lane, "ready") for lane in keys_in(tx, "ready"))]
-    if any(starmap(awaits, first_look)):
+    if any(starmap(awaits, tx.rows(running))):
+        return True
+    passed_over = keys_in(tx, "ready")
+    if any(awaits(lane, "ready") for lane in passed_over):
         return True
     # Other workers move work between those states, so only one statement can show there is none.
     due = " OR ".join(["FALSE", *(f"({chore.due}) <= {{now}}" for chore in chores)])
-    sql = f"{running} UNION ALL {ready} UNION ALL SELECT '', CASE WHEN {due} THEN 'due' END"
-    return any(awaits(lane, state) if lane else state for lane, state in tx.rows(sql))
+    # It reads only between the lanes just passed over, which may hold any number of rows.
+    edges = {f"edge_{i}": lane for i, lane in enumerate(["", *passed_over[:_MOST_GAPS]])}
+    gaps = [f"{ready} AND lane > :{low} AND lane < :{high}" for low, high in pairwise(edges)]
+    gaps.append(f"{ready} AND lane > :edge_{len(gaps)}")
+    sql = " UNION ALL ".join([running, *gaps, f"SELECT '', CASE WHEN {due} THEN 'due' END"])
+    found = [*tx.rows(sql, **edges), *((lane, "ready") for lane in passed_over)]
+    return any(awaits(lane, state) if lane else state for lane, state in found)
 
 
 def rescue(tx: Transaction, core: Core, watched: float) -> int:

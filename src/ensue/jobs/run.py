@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ensue.jobs.handler import Handler
     from ensue.storage.shared import Shared
 
-CLAIMED_COLUMNS = "id, {raw_payload}, attempts, context, event_id, serial_key, batch_id"
+CLAIMED_COLUMNS = "id, {raw_payload}, attempts, context, event_id, serial_key, batch_id, created_at"
 
 _LONGEST_ERROR, _LONGEST_TRACEBACK = 1000, 32_000
 
@@ -90,6 +90,7 @@ class Run(Struct, eq=False):
     event_id: int | None
     serial_key: str | None
     batch_id: int | None
+    created_at: int
     # What became of it
     started: float = 0
     finished: float = 0
