@@ -63,6 +63,8 @@ def test_jobs_are_listed_shown_and_repaired(project, shop):
         ("--queue mail --search NORTH", [2]),
         ("--group eu --before 3", [2]),
         ("--limit 1", [4]),
+        ("--since 1h --until tomorrow --name pay", [4, 1]),
+        ("--until 2001-01-01", []),
     ],
 )
 def test_filters(project, shop, filters, ids):
@@ -108,13 +110,13 @@ def test_a_bulk_change_touches_as_many_as_it_said(project, shop, command, count)
 
 
 @on_sqlite
-def test_it_asks_again_if_more_jobs_match_by_the_time_of_the_answer(project, shop):
+def test_a_job_that_comes_to_match_after_the_question_is_left_alone(project, shop):
     pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
     with project._spawn(("jobs", "cancel", "--name", "pay"), None, **pipes) as process:
         assert process.stderr.read(13) == "Cancel 1 job?"
         shop.pay.enqueue(shop.Decimal(2))
-        assert "Cancel 2 jobs?" in process.communicate("y\nn\n", 60)[1]
-    assert "cancelled" not in states(shop)
+        process.communicate("y\n", 60)
+    assert states(shop)[3:] == ["cancelled", "ready"]
 
 
 @on_sqlite
@@ -132,6 +134,15 @@ def test_yes_skips_the_question(project, shop):
         (["cancel", "4", "--state", "dead"], "either job ids or filters"),
         (["--state", "dead", "cancel"], "unexpected extra argument"),
         (["cancel", "--yes", "--state", "failed"], "'failed' is not a state"),
+        (["delete", "--yes", "--until", "01/02/2030"], "ambiguous"),
+        (["delete", "--yes", "--since", "now", "--until", "1h"], "later than --until"),
+        (["delete", "--yes", "--batch", ""], "An id is a whole number"),
+        (["enqueue", "pya", "[1]"], "It has: pay"),
+        (["enqueue", "pay"], "missing a required argument: 'amount'"),
+        (["enqueue", "pay", "{amount: 1}"], "JSON object or array of: amount"),
+        (["enqueue", "mail", "[7]"], "`str`"),
+        (["enqueue", "pay", "[1]", "--at", "tomorrow", "--delay", "5"], "at="),
+        (["run", "1"], "its state is succeeded"),
         (["show", "four"], "An id is a whole number"),
         (["log", "99"], "There is no job 99"),
     ],
@@ -141,6 +152,49 @@ def test_what_is_unclear_changes_nothing(project, shop, arguments, expected):
     assert result.returncode != 0
     assert expected in result.stderr
     assert states(shop) == ["succeeded", "dead", "dead", "ready"]
+
+
+@on_sqlite
+def test_delete_spares_live_jobs_unless_they_are_named(project, shop):
+    batch = shop.pay.enqueue_batch([(shop.Decimal(5),)] * 2)
+    assert project.run("jobs", "delete", "--name", "pay", input="y\n").stdout.endswith("1 job.\n")
+    result = project.run("jobs", "delete", "--batch", batch.id, "--state", "ready", "-y", "--json")
+    assert json.loads(result.stdout) == {"chosen": 2, "deleted": 2}
+    assert project.run("jobs", "delete", 2).stdout == "Job 2 is deleted.\n"
+    assert [job.id for job in shop.app.jobs.list()] == [4, 3]
+
+
+@on_sqlite
+def test_enqueue_takes_typed_arguments_and_options(project, shop):
+    options = "--queue q --priority -3 --group g --unique u --serial s --at 2099-01-01T09:00Z"
+    result = project.run("jobs", "enqueue", "pay", '{"amount": 0.10}', *options.split(), "--json")
+    job = shop.app.jobs.get(json.loads(result.stdout)["id"])
+    assert (job.queue, job.priority, job.group, job.unique, job.serial) == ("q", -3, "g", "u", "s")
+    assert (str(job.args["amount"]), str(job.run_at)) == ("0.10", "2099-01-01 09:00:00+00:00")
+    twin = project.run("jobs", "enqueue", "pay", '["2"]', "--unique", "u")
+    assert f"job {job.id} already has" in twin.stdout
+
+
+def test_run_takes_only_its_own_job_and_ahead_of_any_worker(project, shop):
+    job = shop.pay.using(delay=3600).enqueue(shop.Decimal(4))
+    assert json.loads(project.run("jobs", "run", job.id, "--json").stdout)["result"] == "8"
+    assert states(shop)[3] == "ready"
+
+    with shop.app.worker() as worker:
+        shop.app.jobs.wait(4, 30)
+        failed = project.run("jobs", "run", 2)
+        elsewhere = worker._running[0].attempts
+    assert (failed.returncode, elsewhere) == (3, 1)  # which was job 4
+    assert "no such address: north" in failed.stdout
+    assert shop.app.jobs.get(2).attempts == 2
+
+
+@on_sqlite
+def test_run_does_not_jump_a_serial_line(project, shop):
+    first, second = shop.pay.using(serial="k").enqueue_many([(shop.Decimal(1),)] * 2)
+    result = project.run("jobs", "run", second.id)
+    assert result.returncode == 1
+    assert f"job {first.id} holds its key 'k'" in result.stderr
 
 
 @on_sqlite

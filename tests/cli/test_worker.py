@@ -207,7 +207,14 @@ def test_children_finish_and_leave_when_the_supervisor_is_killed(project, shop, 
 @on_sqlite
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("processes", 0), ("concurrency", 0), ("max-time", "soon"), ("lease", 0), ("queue", "")],
+    [
+        ("processes", 0),
+        ("concurrency", 0),
+        ("max-time", "soon"),
+        ("lease", 0),
+        ("queue", ""),
+        ("name", "nope"),
+    ],
 )
 def test_a_bad_option_is_refused_by_name(project, shop, option, value):
     result = project.run("worker", f"--{option}", value)

@@ -1,56 +1,50 @@
 """`ensue jobs`."""
 
-from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ensue.cli import output
-from ensue.cli.options import Json, ListsByDefault, Yes, confirm, open_app, split
+from ensue.cli import enqueue, output, process
+from ensue.cli.filters import with_filters
+from ensue.cli.options import (
+    Before,
+    Id,
+    Json,
+    Limit,
+    ListsByDefault,
+    Yes,
+    confirm,
+    open_app,
+    own_app,
+    read_id,
+    split,
+)
 from ensue.errors import ConfigurationError, InvalidState, NotFound
 
 if TYPE_CHECKING:
     from ensue.app import App
     from ensue.jobs.filters import Filters
     from ensue.jobs.records import Job
+    from ensue.jobs.repairs import Action
 
-cli = typer.Typer(cls=ListsByDefault, help="List, inspect, retry and cancel jobs.")
+cli = typer.Typer(cls=ListsByDefault, help="List, inspect, add, run and change jobs.")
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...")]
-States = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--state",
-        metavar="STATE",
-        help="scheduled, blocked, ready, running, succeeded, dead or cancelled.",
-    ),
-]
-Names = Annotated[
-    list[str] | None, typer.Option("--name", metavar="NAME", help="A handler's stored name.")
-]
-Queues = Annotated[list[str] | None, typer.Option("--queue", metavar="NAME", help="In this queue.")]
-Groups = Annotated[list[str] | None, typer.Option("--group", metavar="NAME", help="In this group.")]
-Search = Annotated[str | None, typer.Option(help="Text in the name, arguments or error.")]
 
-_UNFINISHED = ("scheduled", "blocked", "ready", "running")
+_DID_NOT_SUCCEED = 3
 
 
 @cli.command("list")
+@with_filters
 def list_jobs(
     context: typer.Context,
-    state: States = None,
-    name: Names = None,
-    queue: Queues = None,
-    group: Groups = None,
-    search: Search = None,
-    limit: Annotated[int, typer.Option(min=1, help="At most this many.")] = 100,
-    before: Annotated[str | None, typer.Option(metavar="ID", help="Older than this job.")] = None,
+    filters: "Filters",
+    limit: Limit = 100,
+    before: Before = None,
     json: Json = False,
 ) -> None:
     """List jobs, the newest first. This is the default."""
-    filters = _filters(state, name, queue, group, search)
-    older_than = None if before is None else _id(before)
+    older_than = None if before is None else read_id(before)
     found = open_app(context).jobs.list(limit=limit + 1, before=older_than, **filters)
     jobs = found[:limit]
     if json:
@@ -63,13 +57,13 @@ def list_jobs(
     else:
         output.say("No jobs match.")
     if len(found) > limit and not json:
-        output.say(f"There are more: add --before {jobs[-1].id}, or raise --limit.")
+        output.more(jobs[-1].id)
 
 
 @cli.command()
 def show(context: typer.Context, job_id: Id, json: Json = False) -> None:
     """Show one job in full."""
-    job = open_app(context).jobs.get(_id(job_id))
+    job = open_app(context).jobs.get(read_id(job_id))
     if json:
         output.as_json(job)
     else:
@@ -80,7 +74,7 @@ def show(context: typer.Context, job_id: Id, json: Json = False) -> None:
 @cli.command()
 def log(context: typer.Context, job_id: Id, json: Json = False) -> None:
     """Show what happened to a job, and what its handler logged."""
-    entries = open_app(context).jobs.log(_id(job_id))
+    entries = open_app(context).jobs.log(read_id(job_id))
     if json:
         output.as_json(entries)
         return
@@ -89,106 +83,109 @@ def log(context: typer.Context, job_id: Id, json: Json = False) -> None:
         output.entry(f"{output.moment(entry.time)}  {kind:<11}  {entry.message}")
 
 
+cli.command()(enqueue.enqueue)
+
+
 @cli.command()
+def run(context: typer.Context, job_id: Id, json: Json = False) -> None:
+    """Make one attempt at a job, here and now. The exit code is 3 if that does not succeed."""
+    from ensue.worker.single import run_one
+
+    with output.reserved(json):
+        app = own_app(context)
+        process.configure_logging(None)
+        job = run_one(app._core, read_id(job_id))
+    if json:
+        output.as_json(job)
+    else:
+        output.fields(_outcome(job))
+    if job.state != "succeeded":
+        raise typer.Exit(_DID_NOT_SUCCEED)
+
+
+def _outcome(job: "Job") -> dict[str, object]:
+    shown = {name: getattr(job, name) for name in ("id", "name", "state", "result", "error")}
+    return shown | {"next attempt": job.run_at if job.state == "scheduled" else None}
+
+
+@cli.command()
+@with_filters
 def retry(
     context: typer.Context,
+    filters: "Filters",
     ids: Ids = None,
-    state: States = None,
-    name: Names = None,
-    queue: Queues = None,
-    group: Groups = None,
-    search: Search = None,
     yes: Yes = False,
+    json: Json = False,
 ) -> None:
     """Run jobs again. Filters choose dead letters, unless --state says otherwise."""
-    filters = _filters(state, name, queue, group, search)
-    _require_one_choice(ids, filters)
-    app = open_app(context)
-    if ids:
-        _change_each(ids, app.jobs.retry)
-        return
-    states = ("dead", "cancelled", "scheduled") if state else ("dead",)
-    if not yes:
-        _ask("Retry", app, filters, states)
-    output.say(f"Retried {output.counted(app.jobs.retry_all(**filters), 'job')}.")
+    _change(context, "retry", ids, filters, yes, json)
 
 
 @cli.command()
+@with_filters
 def cancel(
     context: typer.Context,
+    filters: "Filters",
     ids: Ids = None,
-    state: States = None,
-    name: Names = None,
-    queue: Queues = None,
-    group: Groups = None,
-    search: Search = None,
     yes: Yes = False,
+    json: Json = False,
 ) -> None:
     """Cancel jobs. Filters choose unfinished ones, unless --state says otherwise."""
-    filters = _filters(state, name, queue, group, search)
-    _require_one_choice(ids, filters)
-    app = open_app(context)
+    _change(context, "cancel", ids, filters, yes, json)
+
+
+@cli.command()
+@with_filters
+def delete(
+    context: typer.Context,
+    filters: "Filters",
+    ids: Ids = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Delete jobs and their logs. Filters choose history, unless --state says otherwise."""
+    _change(context, "delete", ids, filters, yes, json)
+
+
+def _change(
+    context: typer.Context,
+    action: "Action",
+    ids: list[str] | None,
+    filters: "Filters",
+    yes: bool,
+    json: bool,
+) -> None:
+    from ensue.jobs.repairs import REPAIRS
+
+    # An empty shell variable must not come to mean every job.
+    if bool(ids) == any(value is not None for value in filters.values()):
+        options = ", ".join(f"--{name.removesuffix('_id')}" for name in filters)
+        raise ConfigurationError(f"Give either job ids or filters ({options}).")
+    app, done = open_app(context), REPAIRS[action].done
     if ids:
-        _change_each(ids, app.jobs.cancel)
-        return
-    states = (*_UNFINISHED, "dead") if state else _UNFINISHED
-    if not yes:
-        _ask("Cancel", app, filters, states)
-    output.say(f"Cancelled {output.counted(app.jobs.cancel_all(**filters), 'job')}.")
-
-
-def _id(given: str) -> int:
-    from ensue.jobs.filters import check_id
-
-    return check_id(given, "job")
-
-
-def _filters(
-    state: list[str] | None,
-    name: list[str] | None,
-    queue: list[str] | None,
-    group: list[str] | None,
-    search: str | None,
-) -> "Filters":
-    return {
-        "state": split(state),
-        "name": name or None,
-        "queue": split(queue),
-        "group": group or None,
-        "search": (search or "").strip() or None,
-    }
-
-
-def _require_one_choice(ids: list[str] | None, filters: "Filters") -> None:
-    """An empty shell variable must not come to mean every job."""
-    if bool(ids) == any(filters.values()):
-        raise ConfigurationError(
-            "Give either job ids or filters (--state, --name, --queue, --group, --search)."
-        )
-
-
-def _change_each(ids: list[str], change: Callable[[int], "Job"]) -> None:
-    refused = False
-    for job_id in dict.fromkeys(map(_id, split(ids) or ())):
-        try:
-            job = change(job_id)
-        except (NotFound, InvalidState) as error:
-            output.complain(error)
-            refused = True
-        else:
-            state = "running, and is asked to stop" if job.state == "running" else job.state
-            output.say(f"Job {job.id} is {state}.")
-    if refused:
+        chosen = list(dict.fromkeys(map(read_id, split(ids) or ())))
+        changed = sum(_change_one(app, action, job_id, quietly=json) for job_id in chosen)
+    else:
+        chosen = app.jobs.choose(action, **filters)
+        if chosen and not yes:
+            confirm(f"{action.title()} {output.counted(len(chosen), 'job')}?")
+        changed = app.jobs.change(action, chosen)
+    if json:
+        output.as_json({"chosen": len(chosen), done: changed})
+    elif not ids:
+        rest = f" {len(chosen) - changed:,} could not be {done}." * (changed < len(chosen))
+        output.say(f"{done.title()} {output.counted(changed, 'job')}.{rest}")
+    if changed < len(chosen):
         raise typer.Exit(1)
 
 
-def _ask(verb: str, app: "App", filters: "Filters", changeable: Sequence[str]) -> None:
-    """Asks again if more jobs have come to match in the meantime."""
-    from ensue.jobs.filters import Selection
-
-    states = [state for state in Selection(app._core, filters).states if state in changeable]
-    narrowed: Filters = {**filters, "state": states}
-    agreed = 0
-    while states and (count := app.jobs.count(**narrowed)) > agreed:
-        confirm(f"{'More match now. ' * bool(agreed)}{verb} {output.counted(count, 'job')}?")
-        agreed = count
+def _change_one(app: "App", action: "Action", job_id: int, *, quietly: bool) -> bool:
+    try:
+        job: Job | None = getattr(app.jobs, action)(job_id)
+    except (NotFound, InvalidState) as error:
+        output.complain(error)
+        return False
+    state = job.state if job else "deleted"
+    if not quietly:
+        output.say(f"Job {job_id} is {state}{', and is asked to stop' * (state == 'running')}.")
+    return True

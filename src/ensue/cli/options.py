@@ -2,17 +2,24 @@
 
 import re
 from contextlib import closing
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from ensue.cli.target import Target
-from ensue.errors import ConfigurationError
+from ensue.cli.text import line
+from ensue.errors import ConfigurationError, NotFound
 
 if TYPE_CHECKING:
     from ensue.app import App
+    from ensue.jobs.core import Core
+    from ensue.jobs.handler import Handler
 
+Id = Annotated[str, typer.Argument(metavar="ID")]
+Limit = Annotated[int, typer.Option(min=1, help="At most this many.")]
+Before = Annotated[str | None, typer.Option(metavar="ID", help="Older than this one.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
@@ -24,6 +31,7 @@ _UNITS = {
         60: "m min mins minute minutes",
         3600: "h hr hrs hour hours",
         86400: "d day days",
+        604800: "w week weeks",
     }.items()
     for spelling in spellings.split()
 }
@@ -54,9 +62,27 @@ def open_app(context: typer.Context, *, create: bool = False) -> "App":
     return context.with_resource(closing(app))
 
 
+def own_app(context: typer.Context) -> "App":
+    """For a command that needs the app's handlers or settings."""
+    return context.with_resource(closing(Target.find(context.obj).app()))
+
+
+def handler_named(core: "Core", name: str) -> "Handler":
+    if handler := core.handlers.get(name.strip()):
+        return handler
+    close = get_close_matches(name.lower(), core.handlers) or sorted(core.handlers)[:10]
+    raise NotFound(f"The app has no handler named {name!r}. It has: {', '.join(close) or 'none'}.")
+
+
+def read_id(given: str, what: str = "job") -> int:
+    from ensue.jobs.filters import check_id
+
+    return check_id(given, what)
+
+
 def confirm(question: str) -> None:
     try:
-        agreed = typer.confirm(question, err=True)
+        agreed = typer.confirm(line(question), err=True)
     except typer.Abort:
         typer.echo(err=True)
         agreed = False

@@ -1,7 +1,9 @@
 """Printing for people and for scripts. Everything passes through here, and so stays text."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from datetime import datetime
 
 import typer
@@ -28,6 +30,11 @@ def complain(error: object) -> None:
 
 def as_json(value: object) -> None:
     typer.echo(json.dumps(_plain(value), indent=2))  # ASCII, so controls are escaped
+
+
+def reserved(for_json: bool) -> AbstractContextManager[object]:
+    """Keeps what the app's code prints out of the JSON that follows."""
+    return redirect_stdout(sys.stderr if for_json else sys.stdout)
 
 
 def fields(values: Mapping[str, object]) -> None:
@@ -58,6 +65,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with console.capture() as drawn:
         console.print(grid)
     typer.echo("\n".join(map(str.rstrip, drawn.get().splitlines())))
+
+
+def more(last_id: int) -> None:
+    say(f"There are more: add --before {last_id}, or raise --limit.")
 
 
 def moment(time: datetime) -> str:

@@ -26,10 +26,10 @@ def load(target: Target, log_level: int | None) -> "Core":
     try:
         return target.app()._core
     finally:
-        _configure_logging(log_level)
+        configure_logging(log_level)
 
 
-def _configure_logging(level: int | None) -> None:
+def configure_logging(level: int | None) -> None:
     """Handlers and formats that the app has set up are kept."""
     root = logging.root
     if not root.handlers:

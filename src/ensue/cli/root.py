@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
-from ensue.cli import hooks, jobs, migrate, status, worker
+from ensue.cli import (
+    events,
+    hooks,
+    housekeeping,
+    jobs,
+    migrate,
+    schedules,
+    status,
+    subscriptions,
+    worker,
+)
 
 cli = typer.Typer(
     help="Typed events, background jobs and sagas, in the database you already have.",
@@ -17,7 +27,12 @@ cli.command()(worker.worker)
 cli.command()(status.status)
 cli.command()(hooks.hooks)
 cli.command()(migrate.migrate)
+cli.command()(housekeeping.clean)
+cli.command()(housekeeping.doctor)
 cli.add_typer(jobs.cli, name="jobs")
+cli.add_typer(schedules.cli, name="schedules")
+cli.add_typer(events.cli, name="events")
+cli.add_typer(subscriptions.cli, name="subscriptions")
 
 
 @cli.callback()

@@ -1,16 +1,22 @@
 """`ensue worker`."""
 
 import logging
+import sys
 from contextlib import closing
 from enum import StrEnum
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ensue.cli import process
-from ensue.cli.options import duration_option, split
+from ensue.cli.options import duration_option, handler_named, split
+from ensue.cli.progress import ProgressBar
 from ensue.cli.target import Target
+
+
+def _only(help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar="NAME", help=f"{help} Repeat it for more.")
 
 
 class Level(StrEnum):
@@ -25,13 +31,22 @@ def worker(
     context: typer.Context,
     processes: Annotated[int, typer.Option(help="How many processes run jobs.")] = 1,
     concurrency: Annotated[int, typer.Option(help="How many jobs each runs at once.")] = 8,
-    queue: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Serve only this queue. Repeat it for more."),
-    ] = None,
+    queue: Annotated[list[str] | None, _only("Serve only this queue.")] = None,
+    name: Annotated[list[str] | None, _only("Run only this handler.", "--name")] = None,
+    group: Annotated[list[str] | None, _only("Run only this group.")] = None,
+    exclude_group: Annotated[list[str] | None, _only("Leave this group alone.")] = None,
     burst: Annotated[bool, typer.Option("--burst", help="Stop once nothing is due.")] = False,
     max_time: Annotated[float | None, duration_option("Stop after this long.")] = None,
     max_jobs: Annotated[int | None, typer.Option(help="Stop after this many attempts.")] = None,
+    max_memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="For each process, as in 512M or 90%. Past it, a burst stops, and any other "
+            "worker is replaced.",
+        ),
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(help="The most jobs in one claim.")] = None,
     lease: Annotated[float, duration_option("Silence after which others take its jobs.")] = 30,
     grace: Annotated[float, duration_option("Time for jobs to finish when it stops.")] = 25,
     log_level: Annotated[
@@ -46,14 +61,26 @@ def worker(
     settings = Settings.of(
         concurrency=concurrency,
         queues=split(queue),
+        names=split(name),
+        groups=group or None,
+        exclude_groups=exclude_group or None,
+        batch_size=batch_size,
         lease=lease,
         grace=grace,
         max_time=max_time,
         max_jobs=max_jobs,
+        max_memory=max_memory,
     )
     level = logging.getLevelNamesMapping()[log_level.name] if log_level else None
     load = partial(process.load, Target.find(context.obj), level)
     core = load()
     with closing(core.database):
         until = Until.NOTHING_DUE if burst else Until.STOPPED
-        Supervisor(core, load, settings, until, processes).run()
+        for each in settings.scope.names or ():
+            handler_named(core, each)
+        supervisor = Supervisor(core, load, settings, until, processes)
+        if burst and sys.stderr.isatty():
+            with closing(ProgressBar(core, settings)) as bar:
+                supervisor.run(bar.show)
+        else:
+            supervisor.run()

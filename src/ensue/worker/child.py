@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from ensue.errors import EnsueError
 from ensue.jobs.core import Core
-from ensue.worker.loop import Until, Worker
+from ensue.worker.loop import NeverFitted, Until, Worker
 from ensue.worker.settings import Settings
 
 log = logging.getLogger("ensue")
@@ -27,13 +27,17 @@ _GLANCE = 0.2
 
 
 class Report(Enum):
-    """What a child tells its supervisor. The only thing it is told is a grace period to stop in."""
+    """What a child tells its supervisor, beside how many attempts it has finished.
+
+    The only thing it is told is a grace period to stop in.
+    """
 
     READY = auto()
     ATTEMPT = auto()
     STOPPING = auto()
-    """Though it was not told to: a handler hung, or it was sent a signal."""
+    """Though it was not told to: a handler hung, it grew too large, or it was sent a signal."""
     FAILED = auto()
+    NEVER_FITTED = auto()
     DONE = auto()
 
 
@@ -69,7 +73,7 @@ class _Child:
             self._work()
         except Exception as error:
             log.error("%s", error, exc_info=not isinstance(error, EnsueError))
-            self._report(Report.FAILED)
+            self._report(Report.NEVER_FITTED if isinstance(error, NeverFitted) else Report.FAILED)
         _exit_after(_TIME_TO_EXIT)  # exit hooks may run, but the app's threads may not linger
 
     def _work(self) -> None:
@@ -83,10 +87,11 @@ class _Child:
         if plan.settings.max_jobs is not None:
             for _ in range(worker.attempts - self._attempts_reported):  # these never decoded
                 self._report(Report.ATTEMPT)
+        self._report(worker.attempts)
         if worker.needs_restart:
             _exit()
         core.database.close()
-        if not self._signalled:
+        if not (self._signalled or (worker.outgrown and plan.until is Until.STOPPED)):
             self._report(Report.DONE)
 
     @contextmanager
@@ -95,7 +100,7 @@ class _Child:
         self._report(Report.ATTEMPT)
         yield
 
-    def _report(self, report: Report) -> None:
+    def _report(self, report: Report | int) -> None:
         with self._sending, suppress(OSError):  # the supervisor may be gone
             self._attempts_reported += report is Report.ATTEMPT
             self._pipe.send(report)
@@ -105,15 +110,19 @@ class _Child:
         self._stop(None)
 
     def _obey(self) -> None:
-        announced = False
+        announced, finished = False, 0
         with suppress(EOFError, OSError):
             while True:
                 if self._pipe.poll(_GLANCE):
                     self._stop(self._pipe.recv())
-                elif self._worker and (self._worker.needs_restart or self._signalled):
-                    if not announced:
+                elif worker := self._worker:
+                    if worker.attempts > finished:
+                        self._report(finished := worker.attempts)
+                    if not announced and (
+                        worker.needs_restart or worker.outgrown or self._signalled
+                    ):
                         self._report(Report.STOPPING)
-                    announced = True
+                        announced = True
         _exit_after(self._plan.settings.grace + TIME_PAST_GRACE)
         self._stop(None)
         log.warning("The supervisor is gone, so this worker is stopping")

@@ -9,10 +9,11 @@ from contextlib import ExitStack, closing
 from enum import Enum, auto
 from time import perf_counter, sleep
 
-from ensue.errors import DatabaseUnavailable, InvalidState, SchemaMismatch
+from ensue.errors import ConfigurationError, DatabaseUnavailable, InvalidState, SchemaMismatch
 from ensue.jobs.claim import Claimer
 from ensue.jobs.core import Core
 from ensue.jobs.lifecycle import RUN_BEGUN, RUN_ENDED
+from ensue.worker import memory
 from ensue.worker.alarm import Alarm
 from ensue.worker.attempt import Attempts
 from ensue.worker.capture import capturing_logs
@@ -32,6 +33,12 @@ MOST_HUNG = 32
 _LONGEST_UNSTORED = 0.05
 _TIME_TO_EXIT, _TIME_TO_STORE = 1.0, 4.0
 _FIRST_PAUSE = 0.05
+_TIME_TO_SETTLE = 60.0
+"""A process that outgrows its memory bound this soon, with no job to blame, never fitted it."""
+
+
+class NeverFitted(ConfigurationError):
+    """A fresh process would be over the memory bound too."""
 
 
 class Until(Enum):
@@ -53,6 +60,7 @@ class Worker:
         supervisor_token: str | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
         on_error: Callable[[BaseException], object] | None = None,
+        claimer: Claimer | None = None,
     ) -> None:
         if core.database.ambient:
             raise InvalidState(
@@ -60,13 +68,16 @@ class Worker:
             )
         self.needs_restart = False
         """A supervised worker stops when a handler hangs, since only exiting ends the thread."""
+        self.outgrown = False
+        """Whether it stopped for passing its memory bound."""
+        self.ran_dry = False
+        """Whether it stopped for having nothing more that it could do."""
         self._core, self._settings, self._until = core, settings, until
         self._supervised = supervisor_token is not None
         self._loop, self._alarm = EventLoop(loop), Alarm(core.database)
         self._presence = Presence(core, settings, supervisor_token or secrets.token_hex(3))
-        self._exchange = Exchange(
-            core, self._presence, Claimer(core, settings.scope, settings.concurrency)
-        )
+        claimer = claimer or Claimer(core, settings.scope, settings.concurrency)
+        self._exchange = Exchange(core, self._presence, claimer)
         attempts = Attempts(core, on_error)
         self._slots = Slots(settings.concurrency, attempts, self._loop, self._alarm.ring)
         self._holdings = Holdings(settings, self._slots)
@@ -92,6 +103,9 @@ class Worker:
             stack.enter_context(closing(self._loop))
             stack.enter_context(capturing_logs())
             stack.enter_context(lifespans(self._core, self._loop))
+            if excess := self._excess_memory():
+                raise _never_fitted(excess)
+            settled_at = perf_counter() + _TIME_TO_SETTLE
             if self._until is Until.STOPPED:  # the others leave instead of waiting for new work
                 stack.enter_context(self._alarm.listening())
             stack.enter_context(self._slots.patrolled())
@@ -110,11 +124,14 @@ class Worker:
                 raise
             finally:
                 self._wind_down()
+        if self.outgrown and not self.attempts and perf_counter() < settled_at:
+            raise _never_fitted(self._excess_memory() or "This process passed its max_memory")
 
     def _work(self) -> None:
         if self._cycle():
             self._alarm.hurry()
         elif not self._holdings and self._is_done():
+            self.ran_dry = not self._holdings.has_had_enough
             self.stop()
         else:
             until = min(self._work_until, self._exchange.next_due, self._presence.next_beat)
@@ -130,6 +147,10 @@ class Worker:
         holdings.collect(stopping=self._stopping)
         if self._supervised and slots.left_behind:
             self._retire_for_hanging()
+        if not self._stopping and (excess := self._excess_memory()):
+            log.warning("%s, so its worker is stopping", excess)
+            self.outgrown = True
+            self.stop()
         outcomes = holdings.outcomes
         room = None if self._stopping or self._is_clogged() else holdings.room()
         runs = self._exchange.trade([run for run in outcomes if not run.stored], room)
@@ -145,6 +166,15 @@ class Worker:
         # A hung job's retry must not start before this process, and so its thread, has ended.
         grace = self._settings.grace if self._slots.running else 0
         self._holdings.delay_hung_retries(grace + _TIME_TO_EXIT)
+
+    def _excess_memory(self) -> str | None:
+        most = self._settings.max_memory
+        if most is None or (used := memory.in_use()) <= most:
+            return None
+        return (
+            f"This process uses {memory.describe(used)}, "
+            f"more than its max_memory of {memory.describe(most)}"
+        )
 
     def _is_clogged(self) -> bool:
         return len(self._slots.left_behind) >= MOST_HUNG
@@ -196,3 +226,7 @@ class Worker:
             self._presence.retire()
         except DatabaseUnavailable as error:
             log.warning("%s Other workers will take over what this one held.", error)
+
+
+def _never_fitted(excess: str) -> NeverFitted:
+    return NeverFitted(f"{excess}, before running any job. Raise max_memory (--max-memory).")

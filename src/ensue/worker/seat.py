@@ -17,7 +17,7 @@ from ensue.errors import DatabaseUnavailable, EnsueError
 from ensue.jobs import leases
 from ensue.jobs.core import Core
 from ensue.worker.child import STOP_SIGNALS, TIME_PAST_GRACE, Plan, Report, serve
-from ensue.worker.loop import Until
+from ensue.worker.loop import NeverFitted, Until
 from ensue.worker.presence import runner_name
 
 log = logging.getLogger("ensue")
@@ -38,6 +38,8 @@ class Seat:
         self._stop_by = math.inf
         self.overdue_at = math.inf
         """When its child is killed, if it has been told to stop."""
+        self.attempts = 0
+        """How many its children have finished, as last heard."""
 
     def stop(self, grace: float) -> None:
         self._stop_by = min(self._stop_by, perf_counter() + grace)
@@ -53,6 +55,8 @@ class Seat:
             reports = self._run_child(jobs_left)
             if reports[Report.DONE]:
                 return
+            if reports[Report.NEVER_FITTED]:
+                raise NeverFitted("A new worker process is already over --max-memory. Raise it.")
             if jobs_left is not None:
                 jobs_left = max(jobs_left - reports[Report.ATTEMPT], 0)
             failed = reports[Report.FAILED] or not reports[Report.READY]
@@ -81,6 +85,7 @@ class Seat:
         """Relays orders and reports until the child has ended."""
         reports: Counter[Report] = Counter()
         ordered = kill_at = math.inf
+        earlier = self.attempts
         while True:
             # Not the pipe's end: whatever a handler forked may hold it open.
             ended = process.exitcode is not None
@@ -88,7 +93,10 @@ class Seat:
                 ordered = self._stop_by
                 with suppress(OSError):
                     pipe.send(max(ordered - perf_counter(), 0))
-            if report := _receive(pipe, 0 if ended else _GLANCE):
+            report = _receive(pipe, 0 if ended else _GLANCE)
+            if isinstance(report, int):
+                self.attempts = max(self.attempts, earlier + report)
+            elif report:
                 reports[report] += 1
                 if report is Report.READY:
                     log.info("Worker process %s is ready", process.pid)
@@ -126,9 +134,9 @@ class Seat:
                 return
 
 
-def _receive(pipe: Connection, timeout: float) -> Report | None:
+def _receive(pipe: Connection, timeout: float) -> Report | int | None:
     try:
-        return Report(pipe.recv()) if pipe.poll(timeout) else None
+        return pipe.recv() if pipe.poll(timeout) else None
     except (EOFError, OSError):
         sleep(timeout)
         return None

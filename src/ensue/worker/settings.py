@@ -8,6 +8,7 @@ from ensue.errors import ConfigurationError
 from ensue.jobs.lanes import Scope
 from ensue.jobs.options import check_label, refuse_unknown
 from ensue.times import Duration, seconds
+from ensue.worker import memory
 
 MOST_SLOTS = 10_000
 
@@ -20,7 +21,7 @@ class WorkerOptions(TypedDict, total=False):
     names: str | Iterable[str] | None
     groups: str | Iterable[str] | None
     exclude_groups: str | Iterable[str] | None
-    batch_size: int
+    batch_size: int | None
     """The most jobs in one claim. Below that, the size follows how long handlers take."""
     lease: Duration
     """How long it may be silent before others take over its jobs."""
@@ -28,6 +29,8 @@ class WorkerOptions(TypedDict, total=False):
     """How long running jobs have to finish once it is told to stop."""
     max_time: Duration | None
     max_jobs: int | None
+    max_memory: int | str | None
+    """Of the process: bytes, a size such as "512M", or a percentage such as "90%"."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Settings:
     grace: float
     max_time: float | None
     max_jobs: int | None
+    max_memory: int | None
 
     @classmethod
     def of(cls, **options: Unpack[WorkerOptions]) -> Self:
@@ -50,10 +54,11 @@ class Settings:
             )
         if max_jobs is not None and (not isinstance(max_jobs, int) or max_jobs < 0):
             raise ConfigurationError(f"max_jobs is a whole number from 0, not {max_jobs!r}.")
-        batch_size = options.get("batch_size", max(2000, concurrency))
+        if (batch_size := options.get("batch_size")) is None:
+            batch_size = max(2000, concurrency)
         if not isinstance(batch_size, int) or not 1 <= batch_size <= MOST_SLOTS:
             raise ConfigurationError(f"batch_size is from 1 to {MOST_SLOTS:,}, not {batch_size!r}.")
-        max_time = options.get("max_time")
+        max_time, max_memory = options.get("max_time"), options.get("max_memory")
         return cls(
             concurrency=concurrency,
             scope=Scope(
@@ -67,6 +72,7 @@ class Settings:
             grace=seconds(options.get("grace", 25), "grace"),
             max_time=None if max_time is None else seconds(max_time, "max_time"),
             max_jobs=max_jobs,
+            max_memory=None if max_memory is None else memory.bound(max_memory),
         )
 
 

@@ -15,7 +15,7 @@ from time import perf_counter
 from ensue.errors import ConfigurationError
 from ensue.jobs.core import Core
 from ensue.worker.child import STOP_SIGNALS, Plan
-from ensue.worker.loop import Until
+from ensue.worker.loop import NeverFitted, Until
 from ensue.worker.seat import Seat
 from ensue.worker.settings import Settings
 
@@ -45,7 +45,7 @@ class Supervisor:
             for share in _shares(settings.max_jobs, processes)
         ]
 
-    def run(self) -> None:
+    def run(self, on_progress: Callable[[int], object] = lambda attempts: None) -> None:
         self._core.database.prepare()
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: self._signals.append(perf_counter()))
@@ -60,22 +60,27 @@ class Supervisor:
             self._settings.concurrency,
         )
         endings = [_in_thread(seat.keep_filled) for seat in self._seats]
-        self._watch(endings)
+        self._watch(endings, on_progress)
         for ending in endings:
             if ending.done():
                 ending.result()
         log.info("Stopped")
 
-    def _watch(self, endings: list[Future[None]]) -> None:
+    def _watch(self, endings: list[Future[None]], on_progress: Callable[[int], object]) -> None:
         max_time, grace = self._settings.max_time, self._settings.grace
         deadline = perf_counter() + (math.inf if max_time is None else max_time)
         signals, announced = self._signals, False
-        while wait(endings, _GLANCE).not_done:
+        while True:
+            ended, running = wait(endings, _GLANCE)
+            on_progress(sum(seat.attempts for seat in self._seats))
+            if not running:
+                return
             now = perf_counter()
+            hopeless = any(isinstance(ending.exception(), NeverFitted) for ending in ended)
             if signals and not announced and now - signals[0] > _ECHO:
                 log.info("Stopping. Jobs have %g s to finish; signal again to stop now.", grace)
                 announced = True
-            if signals or now > deadline:
+            if signals or hopeless or now > deadline:
                 insisted = signals and signals[-1] - signals[0] > _ECHO
                 for seat in self._seats:
                     seat.stop(0 if insisted else grace)

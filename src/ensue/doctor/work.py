@@ -1,0 +1,99 @@
+"""Checks that work is being done."""
+
+from shlex import quote
+
+from ensue.doctor.visit import Level, Symptoms, Visit, span
+from ensue.events.subscriptions import current
+from ensue.jobs.enqueue import KEYED, LANE_SEPARATOR
+from ensue.jobs.lanes import keys_in
+
+_START_ONE = "Start one with: ensue worker"
+_LANE_HEAD = """SELECT MIN(run_at) FROM (SELECT run_at FROM ensue_jobs {claim_index}
+    WHERE state = 'ready' AND lane = :lane ORDER BY tenant, precedence, id LIMIT 200) AS head"""
+_FIRST_WAKE = """SELECT CASE WHEN wake_at = 0 THEN created_at ELSE wake_at END
+    FROM ensue_jobs {wake_index} WHERE wake_at %s 0 ORDER BY wake_at, id LIMIT 1"""
+_UNROUTED = "ensue_events {position_index} WHERE position IS NULL ORDER BY position, id"
+_DEAD = "ensue_jobs {claim_index} WHERE state = 'dead'"
+
+
+def workers(visit: Visit) -> Symptoms:
+    if not visit.workers:
+        cure = f"{_START_ONE}. If jobs run only in bursts, pass --skip workers."
+        yield "warning", "No worker is running.", cure
+
+
+def overdue(visit: Visit) -> Symptoms:
+    cure = "Add workers or concurrency, or loosen its limits." if visit.workers else _START_ONE
+    for lane in keys_in(visit.tx, "ready"):
+        due = visit.tx.value(_LANE_HEAD, lane=lane)
+        if due is not None and due <= visit.late:
+            name, queue = _split(lane)
+            by = span(visit.now - due)
+            yield "error", f"Jobs of {name} in queue {queue} are overdue by {by}.", cure
+    # A job gets to be ready only when a worker promotes or admits it.
+    times = [visit.tx.value(_FIRST_WAKE % test) for test in ("=", ">")]
+    if late := [time for time in times if time is not None and time <= visit.late]:
+        message = (
+            f"Jobs that no worker has made ready are overdue by {span(visit.now - min(late))}."
+        )
+        yield "error", message, _chores_cure(visit)
+
+
+def names(visit: Visit) -> Symptoms:
+    states: dict[tuple[str, str], str] = {}
+    for state in ("scheduled", "blocked", "ready"):
+        states |= dict.fromkeys(map(_split, keys_in(visit.tx, state)), state)
+    for (name, queue), state in states.items():
+        level: Level = "error" if state == "ready" else "warning"
+        able = [worker for worker in visit.workers if name in worker.handlers]
+        if visit.known_names and name not in visit.known_names:
+            yield (
+                level,
+                f"Jobs named {name} are waiting, and no worker knows that name.",
+                "Run a worker that has it, or add it to its successor's aliases=, or run: "
+                f"ensue jobs cancel --name {quote(name)}",
+            )
+        elif visit.workers and not able:
+            message = f"This app has {name}, but no running worker does."
+            yield level, message, "Restart the workers on the current code."
+        elif able and not any(queue in (worker.queues or [queue]) for worker in able):
+            message = f"No worker that knows {name} serves the queue {queue}."
+            yield level, message, f"{_START_ONE} --queue {quote(queue)}"
+
+
+def subscriptions(visit: Visit) -> Symptoms:
+    for each in current(visit.tx) if visit.known_names else ():
+        if each.name not in visit.known_names:
+            yield (
+                "warning",
+                f"No running worker, nor this app, handles the subscription {each.name}.",
+                "Start its service. If it is gone for good, run: "
+                f"ensue subscriptions remove {quote(each.name)}",
+            )
+
+
+def events(visit: Visit) -> Symptoms:
+    oldest = visit.tx.value(f"SELECT created_at FROM {_UNROUTED} LIMIT 1")
+    if oldest is not None and oldest <= visit.late:
+        count, age = visit.count(_UNROUTED, "event"), span(visit.now - oldest)
+        yield "error", f"Routing is behind by {count} and {age}.", _chores_cure(visit)
+
+
+def dead(visit: Visit) -> Symptoms:
+    if lanes := keys_in(visit.tx, "dead"):
+        names = sorted({_split(lane)[0] for lane in lanes})
+        listed = ", ".join(names[:5]) + " and more" * (len(names) > 5)
+        yield (
+            "warning",
+            f"Found {visit.count(_DEAD, 'dead letter')}, of {listed}.",
+            "Retry or cancel them. See: ensue jobs --state dead",
+        )
+
+
+def _chores_cure(visit: Visit) -> str:
+    return "Look for a failing chore in the workers' logs." if visit.workers else _START_ONE
+
+
+def _split(lane: str) -> tuple[str, str]:
+    name, _, queue = lane.removesuffix(KEYED).partition(LANE_SEPARATOR)
+    return name, queue

@@ -1,0 +1,5 @@
+"""Ways to run Ensue inside other software. Importing this needs no web framework."""
+
+from ensue.integrations.middleware import ASGIMiddleware, WSGIMiddleware
+
+__all__ = ["ASGIMiddleware", "WSGIMiddleware"]
