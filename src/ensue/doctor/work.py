@@ -10,7 +10,7 @@ from ensue.jobs.lanes import keys_in
 _START_ONE = "Start one with: ensue worker"
 _LANE_HEAD = """SELECT MIN(run_at) FROM (SELECT run_at FROM ensue_jobs {claim_index}
     WHERE state = 'ready' AND lane = :lane ORDER BY tenant, precedence, id LIMIT 200) AS head"""
-_FIRST_WAKE = """SELECT CASE WHEN wake_at = 0 THEN created_at ELSE wake_at END
+_FIRST_WAKE = """SELECT CASE WHEN wake_at = 0 THEN created_at ELSE wake_at END AS due
     FROM ensue_jobs {wake_index} WHERE wake_at %s 0 ORDER BY wake_at, id LIMIT 1"""
 _UNROUTED = "ensue_events {position_index} WHERE position IS NULL ORDER BY position, id"
 _DEAD = "ensue_jobs {claim_index} WHERE state = 'dead'"
