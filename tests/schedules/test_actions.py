@@ -122,6 +122,11 @@ def test_finding_and_unscheduling(app, t, calls):
     assert (found(state=" Pending"), found("sync", state="canceled")) == ([2], [1, 3])
 
 
+def test_a_task_with_a_similar_name_is_no_action(app):
+    app.task(name="Action:sync")(lambda: None).using(group="g").enqueue()
+    assert (app.actions.get_scheduled(), app.actions.unschedule_all(group="g")) == ([], 0)
+
+
 def test_actions_join_the_callers_transaction(app, engine):
     app.actions.enqueue_async("kept")
     with engine.connect() as connection:
@@ -143,6 +148,7 @@ def test_actions_join_the_callers_transaction(app, engine):
         (lambda a: a.enqueue_async("sync", order="1"), "whole number"),
         (lambda a: a.schedule_single(1700000000, "sync"), "datetime"),
         (lambda a: a.schedule_recurring(None, 0, "sync"), "more than zero"),
+        (lambda a: a.unschedule(None), "A hook is named"),
         (lambda a: a.unschedule_all(), "a hook or a group"),
         (lambda a: a.get_scheduled(state="late"), "not a state"),
     ],

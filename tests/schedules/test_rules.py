@@ -37,6 +37,8 @@ def test_an_expression_works_as_people_type_it(typed, clean):
         "@reboot",
         "61 * * * *",
         "*/0 * * * *",
+        "*/90 * * * *",
+        "0 */36 * * *",
         "0 0 30 feb *",
         "a b c d e",
     ],

@@ -10,6 +10,7 @@ from uuid import uuid4
 from ensue.actions.handlers import ActionHandler, encode_args, job_name
 from ensue.actions.search import UNFINISHED, USUAL_ORDER, WAITING, Action, Search, states_in
 from ensue.errors import ConfigurationError
+from ensue.inline.callbacks import check_hook_name
 from ensue.jobs import repairs, transitions
 from ensue.jobs.core import Core
 from ensue.jobs.intake import Enqueued, Intake
@@ -92,7 +93,7 @@ class Actions:
         self, hook: str, args: Args | None = None, group: str | None = None, *, tx: Tx | None = None
     ) -> Action | None:
         """Cancels the earliest waiting match, and returns it. A recurring one ends for good."""
-        search = Search(self._core, hook, args, group)
+        search = Search(self._core, check_hook_name(hook), args, group)
 
         def cancel(tx: Transaction) -> Action | None:
             for first in search.find(tx, WAITING, 1):

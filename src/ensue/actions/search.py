@@ -65,6 +65,8 @@ class Search:
         if hook is not None:
             self._params["name"] = name = job_name(hook)
             self._params["lane"] = f"{name}{LANE_SEPARATOR}default"
+        else:  # SQLite's LIKE ignores case
+            self._require(f"SUBSTR(name, 1, {len(PREFIX)}) = :prefix", prefix=PREFIX)
         if group is not None:
             group = check_filing({"group": group})[2] or ""
             self._require("COALESCE(group_name, '') = :label", label=group)

@@ -88,7 +88,9 @@ class Declared:
         for name in sorted(self.plans.keys() - found):
             plans.add(tx, self.plans[name], digest_of(name))
         now, ours = plans.clock(tx), []
-        for old in plans.lock(tx, [each.id for each in plans.find(tx, *self.plans)]):
+        ids = [each.id for each in plans.find(tx, *self.plans)]
+        # A worker passes over one that somebody's open transaction has changed.
+        for old in plans.lock(tx, ids, wait=starting):
             plan = self.plans[old.plan.name]
             if not self._is_ours(old):
                 # Old code that restarts in mid-deploy is not a rollback, so it waits its turn too.

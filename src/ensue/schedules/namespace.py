@@ -15,7 +15,7 @@ from ensue.jobs.options import check_label, refuse_unknown
 from ensue.jobs.run import storable
 from ensue.jobs.task import Enqueuer
 from ensue.schedules import firing, plans
-from ensue.schedules.declared import Declared
+from ensue.schedules.declared import Declared, renewed_since
 from ensue.schedules.plans import Stored, Timing
 from ensue.schedules.records import Schedule, schedules_of
 from ensue.storage.joined import Tx
@@ -64,7 +64,7 @@ class Schedules:
             if old.code_key:
                 raise InvalidState(
                     f"The schedule {plan.name!r} is declared in code. Change it there, "
-                    "or use another name."
+                    "or use another name. If it has left the code, remove it first."
                 )
             if old.plan == plan:
                 return schedules_of(tx, self._core, self._declared, [old])[0]
@@ -126,14 +126,17 @@ class Schedules:
 
     def remove(self, name: str, *, tx: Tx | None = None) -> bool:
         """Returns whether it was there. The jobs that it has already made stay."""
-        if (name := _checked(name)) in self._declared:
-            raise InvalidState(
-                f"The schedule {name!r} is declared in code, and would come back. "
-                "Delete it there, or pause it."
-            )
+        name = _checked(name)
 
         def remove(tx: Transaction) -> bool:
-            return bool(tx.change(plans.DELETE, [each.id for each in plans.find(tx, name)]))
+            found = plans.find(tx, name)
+            renewed = any(each.code_key and each.seen_at > renewed_since(tx) for each in found)
+            if renewed or name in self._declared:
+                raise InvalidState(
+                    f"The schedule {name!r} is declared in code, and would come back. "
+                    "Delete it there and wait until it is dormant, or pause it."
+                )
+            return bool(tx.change(plans.DELETE, [each.id for each in found]))
 
         return self._database.run(remove, tx)
 

@@ -76,6 +76,7 @@ DELETE = Delete("ensue_schedules")
 _FIND = Select("ensue_schedules", COLUMNS, key="name")
 _LOCK_NAMED = Select("ensue_schedules", COLUMNS, "{for_update}", key="name")
 _LOCK = Select("ensue_schedules", COLUMNS, "{for_update}")
+_LOCK_FREE = Select("ensue_schedules", COLUMNS, "{skip_locked}")
 _WRITTEN = (*bound(*_PLANNED[1:], "code_key", "digest", "due_at"), ("seen_at", "{now}"))
 _ADD = Insert("ensue_schedules", (*_WRITTEN, ("wake_at", ":due_at")), ("name",), unless_taken=True)
 _REPLACE = Update(
@@ -102,7 +103,7 @@ def plan_of(name: str, task: str, payload: str, job: JobOptions, timing: Timing)
         rule.cron,
         rule.timezone,
         rule.spacing,
-        None if start is None else max(stamp(start, "start="), 1),
+        None if start is None else stamp(start, "start="),
         missed,
         int(overlap),
     )
@@ -124,8 +125,8 @@ def find(tx: Transaction, *names: str) -> list[Stored]:
     return list(map(stored_of, tx.select(_FIND, names)))
 
 
-def lock(tx: Transaction, ids: list[int]) -> list[Stored]:
-    return list(map(stored_of, tx.select(_LOCK, sorted(ids))))
+def lock(tx: Transaction, ids: list[int], *, wait: bool = True) -> list[Stored]:
+    return list(map(stored_of, tx.select(_LOCK if wait else _LOCK_FREE, sorted(ids))))
 
 
 def add(tx: Transaction, plan: Plan, code_key: str = "") -> Stored:
@@ -143,18 +144,25 @@ def replace(tx: Transaction, old: Stored, plan: Plan, since: int, code_key: str 
 
     New timing applies from `since`. The caller holds the row's lock.
     """
-    due = old.due_at
-    if plan.start_at != old.plan.start_at:
-        due = plan.rule.first(plan.start_at, since)
-    elif plan.rule != old.plan.rule:
-        unstarted = plan.start_at is not None and plan.start_at > since
-        due = plan.rule.first(plan.start_at if unstarted else None, since)
-        if old.due_at <= since and not old.paused:  # a tick is owed, and stays so
-            due = old.due_at if plan.spacing else min(due, plan.rule.after(old.due_at - 1))
+    due = _next_tick(old, plan, since)
     wake_at = None if old.paused else due
     columns = _columns(plan, code_key, due)
     tx.change(_REPLACE, [old.id], **columns, replaced=old.digest, wake_at=wake_at)
     tx.made_work = True
+
+
+def _next_tick(old: Stored, plan: Plan, since: int) -> int:
+    rule, start = plan.rule, plan.start_at
+    if (rule, start) == (old.plan.rule, old.plan.start_at):
+        return old.due_at
+    owed = old.due_at <= since and not old.paused
+    if start is None and rule.spacing:  # it has no anchor but its own ticks
+        in_step = rule == old.plan.rule and (old.plan.start_at or 0) <= since
+        return old.due_at if owed or in_step else rule.after(since)
+    due = rule.first(start, since)
+    if due <= old.last_run_at or not (owed or start != old.plan.start_at):
+        due = rule.first_from(start or 0, since + 1)
+    return min(due, rule.first_from(start or 0, old.due_at)) if owed else due
 
 
 def _columns(plan: Plan, code_key: str, due: int) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ensue.jobs.core import Core
 from ensue.jobs.records import State
 from ensue.schedules.declared import renewed_since
 from ensue.schedules.plans import Missed, Stored
-from ensue.schedules.rules import Rule
+from ensue.schedules.rules import EndOfCalendar, Rule
 from ensue.storage.statements import Select
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, instant, microseconds, stamp
@@ -63,8 +63,11 @@ class Schedule(Struct, frozen=True, kw_only=True):
         if self.next_run is None or not count:
             return []
         rule = Rule(self.cron, self.timezone, microseconds(self.every or 0))
-        later = islice(rule.ticks_after(stamp(self.next_run, "next_run")), count - 1)
-        return [self.next_run, *map(instant, later)]
+        runs = [self.next_run]
+        with suppress(OverflowError, EndOfCalendar):
+            for tick in islice(rule.ticks_after(stamp(self.next_run, "next_run")), count - 1):
+                runs.append(instant(tick))
+        return runs
 
 
 def schedules_of(

@@ -19,6 +19,7 @@ MOST_COUNTED = 1000
 """A cron expression's missed ticks can only be counted one by one."""
 
 _SHORTEST = 0.001
+_CYCLES = {"minute": 60, "hour": 24, "day": 31, "month": 12, "weekday": 7}
 _ALIASES = {
     "@HOURLY": "0 * * * *",
     "@DAILY": "0 0 * * *",
@@ -28,6 +29,10 @@ _ALIASES = {
     "@YEARLY": "0 0 1 1 *",
     "@ANNUALLY": "0 0 1 1 *",
 }
+
+
+class EndOfCalendar(ConfigurationError):
+    """No tick is left before the year 10000."""
 
 
 class Passed(NamedTuple):
@@ -73,8 +78,13 @@ class Rule(Struct, frozen=True):
         """Of the ticks between a past `start` and now, only the latest is owed."""
         if start is None:
             return self.after(now)
-        due = start if self.spacing else self.after(start - 1)
+        due = self.first_from(start, 1)
         return due if due > now else self.passed(due, now).latest
+
+    def first_from(self, start: int, moment: int) -> int:
+        """The first tick that is before neither. An interval counts from `start`."""
+        moment = max(moment, start)
+        return moment + (start - moment) % self.spacing if self.spacing else self.after(moment - 1)
 
     def _matches(self, moment: int, *, reverse: bool = False) -> Iterator[int]:
         zone, problem = _zone(self.timezone), "can never fire. Check its day and month"
@@ -84,7 +94,10 @@ class Rule(Struct, frozen=True):
         except CronSimError as error:
             problem = f"cannot work: {str(error).lower()}. Correct that field"
         except OverflowError:
-            problem = "has no tick before the year 10000. Start it earlier"
+            raise EndOfCalendar(
+                f"The cron expression {self.cron!r} has no tick before the year 10000. "
+                "Start it earlier."
+            ) from None
         raise ConfigurationError(f"The cron expression {self.cron!r} {problem}.")
 
 
@@ -111,6 +124,12 @@ def _cron_rule(given: str, zone: str) -> Rule:
             f"The cron expression {given!r:.80} needs five fields (minute, hour, day, month and "
             f"weekday) in at most {KEY_LENGTH} characters, or one of {', '.join(_ALIASES).lower()}."
         )
+    for field, (unit, cycle) in zip(fields, _CYCLES.items(), strict=True):
+        if any(int(step) > cycle for step in re.findall(r"/(\d+)", field)):
+            raise ConfigurationError(
+                f"The cron expression {given!r} has a step that is too long: its {unit} field "
+                f"starts again after {cycle}. Use every= for such an interval."
+            )
     fields[4] = re.sub(r"(?<!SUN)-SUN", "-7", fields[4])  # as in FRI-SUN
     rule = Rule(" ".join(fields), zone, None)
     try:
