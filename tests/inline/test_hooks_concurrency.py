@@ -142,3 +142,18 @@ def test_racing_threads_lose_no_count_and_no_callback():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(churn, (5, 10, 10, 15)))
     assert len(heard) == hooks.did_action("saved") == 2000
+
+
+def test_a_task_stays_inside_the_outer_hook_when_the_inner_one_ends():
+    hooks, tasks = Hooks(), []
+
+    async def look():
+        return hooks.doing_action("inner"), hooks.current_action()
+
+    @hooks.add_filter("outer")
+    async def outer(value):
+        hooks.do_action("inner")
+        return await tasks[0]
+
+    hooks.add_action("inner", lambda: tasks.append(asyncio.create_task(look())))
+    assert asyncio.run(hooks.aapply_filters("outer", None)) == (False, "outer")

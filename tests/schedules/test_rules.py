@@ -110,3 +110,10 @@ def test_from_inside_the_repeated_hour_no_tick_lies_behind():
 def test_a_long_outage_is_not_walked_through():
     passed = rule_of("* * * * *", None, None).passed(at(2000, 1, 1), at(2040, 1, 1, 0, 5, 30))
     assert passed == (MOST_COUNTED, at(2040, 1, 1, 0, 5), at(2040, 1, 1, 0, 6))
+
+
+@pytest.mark.pitfall("dst")
+@pytest.mark.parametrize("now", [(0, 40), (1, 10), (1, 40), (5, 0)])
+def test_a_long_outage_that_ends_in_the_repeated_hour_owes_the_first_of_the_two(now):
+    rule = rule_of("30 2 * * *", None, "Europe/Paris")
+    assert rule.first(at(2030, 1, 1), at(2040, 10, 28, *now)) == at(2040, 10, 28, 0, 30)

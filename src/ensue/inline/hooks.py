@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _NOTHING = Chain()
 
-# The innermost dispatch, as [hooks, name, the dispatch around it]. It is emptied when it ends,
+# The innermost dispatch, as [hooks, name, the dispatch around it]. Its end is marked,
 # because a task that a callback started has a copy of the context and may live on.
 _running: ContextVar[list[Any] | None] = ContextVar("ensue_hook", default=None)
 
@@ -185,8 +185,8 @@ class Hooks:
 
     def _stack(self) -> Iterator[str]:
         frame = _running.get()
-        while frame and (fields := frame.copy()):  # Another thread may empty it.
-            hooks, name, frame = fields
+        while frame:
+            hooks, name, frame = frame
             if hooks is self:
                 yield name
 
@@ -209,7 +209,7 @@ class Hooks:
                 self._call("all", (name, *args), False)
             return self._call(name, args, filtering)
         finally:
-            frame.clear()
+            _end(frame)
             _running.reset(token)
 
     def _call(self, name: str, args: tuple[Any, ...], filtering: bool) -> tuple[Any, ...]:
@@ -236,7 +236,7 @@ class Hooks:
             await self._acall("all", (name, *args), False)
             return await self._acall(name, args, filtering)
         finally:
-            frame.clear()
+            _end(frame)
             # An abandoned coroutine is closed in some other context, which must be left alone.
             if _running.get() is frame:
                 _running.set(around)
@@ -252,6 +252,13 @@ class Hooks:
                     args = (result, *args[1:])
             level = self._chains.get(name, _NOTHING).after(level.order)
         return args
+
+
+def _end(frame: list[Any]) -> None:
+    """Keeps only the way to dispatches still running, or a relay of tasks would pile up frames."""
+    frame[0] = None
+    while (around := frame[2]) and around[0] is None:
+        frame[2] = around[2]
 
 
 def _is_new(result: object, args: tuple[Any, ...]) -> bool:

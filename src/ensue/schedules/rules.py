@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import tzinfo
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -19,6 +20,7 @@ MOST_COUNTED = 1000
 """A cron expression's missed ticks can only be counted one by one."""
 
 _SHORTEST = 0.001
+_CLOCK_CHANGE = 3 * 3600 * MICROSECONDS
 _CYCLES = {"minute": 60, "hour": 24, "day": 31, "month": 12, "weekday": 7}
 _ALIASES = {
     "@HOURLY": "0 * * * *",
@@ -72,7 +74,10 @@ class Rule(Struct, frozen=True):
                 return Passed(count, latest, tick)
             latest = tick
         backwards = self._matches(now + MICROSECONDS, reverse=True)
-        return Passed(MOST_COUNTED, next(t for t in backwards if t <= now), self.after(now))
+        near = next(tick for tick in backwards if tick <= now)
+        # Backwards, a repeated hour gives other ticks than forwards, so the end is walked again.
+        recent = takewhile(lambda tick: tick <= now, self.ticks_after(near - _CLOCK_CHANGE))
+        return Passed(MOST_COUNTED, max(recent, default=near), self.after(now))
 
     def first(self, start: int | None, now: int) -> int:
         """Of the ticks between a past `start` and now, only the latest is owed."""
