@@ -1,6 +1,10 @@
 from . import testing as testing
 from .actions.search import Action as Action
 from .app import App as App
+from .commands.aggregate import Aggregate as Aggregate
+from .commands.refusals import AlreadyDone as AlreadyDone
+from .commands.refusals import Conflict as Conflict
+from .commands.refusals import Rejected as Rejected
 from .envelope import Envelope as Envelope
 from .errors import ConfigurationError as ConfigurationError
 from .errors import DatabaseUnavailable as DatabaseUnavailable
@@ -33,6 +37,13 @@ from .jobs.task import Task as Task
 from .messages import Change as Change
 from .messages import Command as Command
 from .messages import Event as Event
+from .methods import applies as applies
+from .methods import decides as decides
+from .methods import handles as handles
+from .methods import starts as starts
 from .module import Module as Module
 from .retention import Retention as Retention
+from .sagas.namespace import SagaRecord as SagaRecord
+from .sagas.saga import CommandFailed as CommandFailed
+from .sagas.saga import Saga as Saga
 from .schedules.records import Schedule as Schedule

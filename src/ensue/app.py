@@ -15,6 +15,7 @@ from ensue.jobs.namespace import Jobs
 from ensue.jobs.status import Status, read_status
 from ensue.module import Module
 from ensue.retention import Cleaned, Retention
+from ensue.sagas.namespace import Sagas
 from ensue.schedules.namespace import Schedules
 from ensue.storage.database import Database
 from ensue.storage.twins import off_loop_block, twin
@@ -60,6 +61,8 @@ class App(Module):
         self.jobs = Jobs(self._core)
         self.schedules = Schedules(self._core, self._wired.declared)
         self.actions = Actions(self._core)
+        self.aggregates = self._wired.aggregates
+        self.sagas = Sagas(self._core)
         self.subscriptions = Subscriptions(self._core)
         self.events = Events(self._core, self._wired.publisher)
 

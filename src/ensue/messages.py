@@ -71,6 +71,11 @@ class NamedStructMeta(msgspec.StructMeta):
     ) -> "NamedStructMeta":
         if "<locals>" in namespace.get("__qualname__", ""):
             _bind_local_types(namespace.get("__annotations__", {}), sys._getframe(1))
+        for field in namespace.get("__annotations__", ()):
+            if inspect.isfunction(namespace.get(field)):
+                raise ConfigurationError(
+                    f"{class_name}.{field} is both a field and a method. Rename one of them."
+                )
         options["kw_only"] = True  # msgspec does not pass this one on to subclasses.
         cls = super().__new__(mcls, class_name, bases, namespace, **options)
         _refuse_hidden_methods(cls)
@@ -88,7 +93,8 @@ def _bind_local_types(annotations: dict[str, Any], frame: FrameType) -> None:
 
 def _refuse_hidden_methods(cls: NamedStructMeta) -> None:
     for base, field in itertools.product(cls.__mro__[1:], cls.__struct_fields__):
-        if inspect.isroutine(vars(base).get(field)):
+        member = vars(base).get(field)
+        if inspect.isroutine(member) or isinstance(member, property):
             raise ConfigurationError(
                 f"The field {cls.__name__}.{field} hides the method {base.__name__}.{field}(). "
                 "Rename the field."

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from ensue.commanding import Commanding
 from ensue.errors import ConfigurationError
 from ensue.events.subscriber import Subscriber, SubscriberOptions
 from ensue.inline.bus import Bridge
@@ -29,7 +30,7 @@ class TaskDecorator(Protocol):
     def __call__(self, fn: Callable[P, R], /) -> Task[P, R]: ...
 
 
-class Module:
+class Module(Commanding):
     """Handlers that belong together. Their stored names begin with the module's."""
 
     def __init__(self, name: str | None = None) -> None:

@@ -6,9 +6,11 @@ from ensue.codec.payloads import (
     decode_message,
     decode_plain,
     decode_result,
+    decode_state,
     encode_message,
     encode_plain,
     encode_result,
+    encode_state,
 )
 from ensue.codec.text import MAX_BYTES, MAX_DEPTH
 
@@ -20,7 +22,9 @@ __all__ = [
     "decode_message",
     "decode_plain",
     "decode_result",
+    "decode_state",
     "encode_message",
     "encode_plain",
     "encode_result",
+    "encode_state",
 ]

@@ -13,6 +13,7 @@ from ensue.errors import ConfigurationError, InvalidPayload
 from ensue.messages import Message
 from ensue.signatures import return_annotation
 
+T = TypeVar("T")
 M = TypeVar("M", bound=Message)
 
 
@@ -40,6 +41,18 @@ def decode_message(cls: type[M], payload: str | bytes, version: int) -> M:
         payload = _upcast(cls, payload, version)
     message: M = text.read(_decoder(cls), payload, cls.__name__)
     return message
+
+
+def encode_state(state: Any, max_bytes: int) -> str:
+    """Encode an aggregate or a saga."""
+    cls: type = type(state)
+    return write_faithfully(state, _decoder(cls).decode, max_bytes, cls.__name__)
+
+
+def decode_state(cls: type[T], payload: str | bytes, version: int | None = None) -> T:
+    versioned: Any = cls
+    state: T = decode_message(versioned, payload, version or versioned.__ensue__.version)
+    return state
 
 
 def encode_result(value: Any, max_bytes: int = MAX_BYTES) -> str:

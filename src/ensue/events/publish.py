@@ -49,6 +49,8 @@ class Draft(NamedTuple):
     job_id: int | None
     context: str | None
     payload: str
+    stream: str | None = None
+    version: int | None = None
 
 
 class Publisher:
@@ -70,7 +72,7 @@ class Publisher:
             raise InvalidPayload("publish_many takes a list of events. For one, use publish.")
         if key is not None:
             key = check_label(key, "idempotency_key", KEY_LENGTH)
-        drafts = self._vet(
+        drafts = self.vet(
             list(events), None if priority is None else check_priority(priority), meta, tx
         )
         if key is None:
@@ -81,7 +83,7 @@ class Publisher:
         return [database.run(lambda t: _store_once(database, t, drafts[0], key), tx, atomic=False)]
 
     def prepare(self, messages: Sequence[Message]) -> list[Effect]:
-        return [(store, draft) for draft in self._vet(messages, None, None, None)]
+        return [(store, draft) for draft in self.vet(messages)]
 
     def announce(self, tx: Transaction, deaths: Sequence[Death]) -> None:
         causes = stored.fetch(tx, list({death.event_id for death in deaths if death.event_id}))
@@ -124,12 +126,12 @@ class Publisher:
         self._headings[cls] = info.name, " ".join(info.lineage[1:]) or None, info.version
         return self._headings[cls]
 
-    def _vet(
+    def vet(
         self,
         events: Sequence[Any],
-        priority: int | None,
-        meta: Mapping[str, Any] | None,
-        tx: object,
+        priority: int | None = None,
+        meta: Mapping[str, Any] | None = None,
+        tx: object = None,
     ) -> list[Draft]:
         """Encodes them all, and only then lets the listeners see them, and perhaps veto."""
         job_id, cause = origin()
@@ -172,6 +174,16 @@ def store(tx: Transaction, drafts: Sequence[Draft]) -> list[int]:
         shared = {n: v[0] for n, v in columns.items() if n not in varying and v[0] is not None}
         ids += tx.insert(_shape(tuple(shared), tuple(varying)), shared, *varying.values())
     return ids
+
+
+def append(tx: Transaction, drafts: Sequence[Draft]) -> list[int]:
+    """Adds events to one stream; or none, if another writer has taken the first one's version."""
+    if not drafts:
+        return []
+    columns = drafts[0]._asdict()
+    payload = columns.pop("payload")
+    first = tx.insert(_shape(tuple(columns), ("payload",), unless_taken=True), columns, [payload])
+    return [*first, *store(tx, drafts[1:])] if first else []
 
 
 def _store_once(database: Database, tx: Transaction, draft: Draft, key: str) -> int:

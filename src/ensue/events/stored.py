@@ -34,9 +34,7 @@ class StoredEvent(Struct, gc=False):
     created_at: int
 
     def decode(self, cls: type[Event]) -> Event:
-        # The stored revision is its own class's, and says nothing about a base class.
-        own = self.name in cls.__ensue__.names
-        return decode_message(cls, self.payload, self.revision if own else cls.__ensue__.version)
+        return decode_message(cls, self.payload, revision_for(cls, self.name, self.revision))
 
     def class_among(self, declared: tuple[type[Event], ...]) -> type[Event] | None:
         return resolve(declared, names_of(self.name, self.lineage))
@@ -59,6 +57,11 @@ class StoredEvent(Struct, gc=False):
 
 def fetch(tx: Transaction, ids: Sequence[int]) -> dict[int, StoredEvent]:
     return {row[0]: StoredEvent(*row) for row in tx.select(_BY_ID, ids)}
+
+
+def revision_for(cls: type[Event], name: str, revision: int) -> int:
+    """A stored revision is its own class's, and says nothing about a base class."""
+    return revision if name in cls.__ensue__.names else cls.__ensue__.version
 
 
 def names_of(name: str, lineage: str | None) -> list[str]:

@@ -74,13 +74,16 @@ class Subscriber(Handler):
         event: StoredEvent | None = run.loaded
         if event is None:
             raise InvalidPayload(f"The event that job {run.id} was to deliver has been deleted.")
+        return (self.event_from(run, event),)
+
+    def event_from(self, run: Run, event: StoredEvent) -> Event:
         # Old and new code run together during a deploy, so another worker may do better.
         cls = self._class_of(event)
         if cls is None:
             reason = f"{self.name} does not take {event.name} here. Waiting for a worker that does."
             raise Snooze(_patience(run, event), reason)
         try:
-            return (event.decode(cls),)
+            return event.decode(cls)
         except NewerVersion as error:
             raise Snooze(_patience(run, event), str(error)) from None
 

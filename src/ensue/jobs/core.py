@@ -12,6 +12,7 @@ from ensue.jobs.context import JobContext
 from ensue.jobs.effects import Effect
 from ensue.jobs.handler import Handler
 from ensue.jobs.lifecycle import Lifecycle
+from ensue.jobs.ties import Ties
 from ensue.messages import Message
 from ensue.storage.database import Database
 from ensue.storage.transaction import Transaction
@@ -56,6 +57,8 @@ class Core:
         self.handlers: dict[str, Handler] = {}
         """By name and by alias."""
         self.chores: list[Chore] = []
+        self.watchers: list[Callable[[Transaction, Sequence[Ties], str], None]] = []
+        """Told of deaths, cancellations and retries, and of `watched` handlers' successes."""
         self.wrappers: list[Callable[[JobContext], AbstractContextManager[object]]] = []
         self.lifespans: list[Callable[[], Any]] = []
 

@@ -64,7 +64,9 @@ class Template:
         if each or self._meta or current_run.get():
             parent_id, cause = origin()
             inherited = {"parent_id": parent_id, "context": cause.with_meta(self._meta).encode()}
-            shape = _shape(self._timing, (*self._columns, *inherited), (*_OWN, *each))
+            shape = _shape(
+                self._timing, (*self._columns, *sorted(inherited.keys() - each)), (*_OWN, *each)
+            )
             params = params | inherited
         ids = tx.insert(shape, params, payloads, list(map(len, payloads)), *each.values())
         return self._announced(tx, core, ids)

@@ -111,7 +111,7 @@ def _state(given: object) -> str:
 def _names(core: Core, given: Any) -> tuple[str, ...]:
     """With its aliases, under which older jobs are stored."""
     name = given.strip() if isinstance(given, str) else getattr(given, "name", None)
-    found = [h for h in core.handlers.values() if h.fn == given or name == h.name]
+    found = [h for h in core.handlers.values() if h.fn == given or name in (h.name, *h.aliases)]
     if not found and not isinstance(name, str):
         raise ConfigurationError(f"{given!r} is not a handler of this app. Pass its stored name.")
     return tuple({each for h in found for each in (h.name, *h.aliases)}) or (str(name),)

@@ -21,6 +21,10 @@ from ensue.times import seconds
 
 class Handler(ABC):
     kind: str
+    watched = False
+    """Whether the core's watchers hear of its successes too."""
+    harmless: tuple[type[Exception], ...] = ()
+    """Errors which mean that there was nothing to do, so that its job succeeds."""
 
     def __init__(self, fn: Callable[..., Any], prefix: str, options: HandlerOptions) -> None:
         if not callable(fn):
@@ -57,6 +61,15 @@ class Handler(ABC):
     @abstractmethod
     def decode(self, run: Run) -> tuple[Any, ...]:
         """The arguments for `call`. Raises InvalidPayload if what was stored no longer fits."""
+
+    def begin(self, run: Run) -> tuple[Any, ...]:
+        """Starts an attempt, and returns the arguments for `call`."""
+        return self.decode(run)
+
+    @staticmethod
+    def outdated(tx: Transaction, runs: Sequence[Run]) -> Collection[Run]:
+        """Which of these successes rest on state that has changed since `load`."""
+        return ()
 
     def keys(self, arguments: tuple[Any, ...]) -> tuple[str, str | None]:
         """The tenant and serial key of a job whose one argument is a message."""

@@ -26,11 +26,16 @@ class Filing(TypedDict, total=False):
     group: str | None
 
 
-class HandlerOptions(Filing, total=False):
-    name: str
-    aliases: Sequence[str]
+class StepOptions(Filing, total=False):
+    """All that the jobs of an aggregate or a saga take."""
+
     retry: Retry
     timeout: Duration | None
+
+
+class HandlerOptions(StepOptions, total=False):
+    name: str
+    aliases: Sequence[str]
     transactional: bool
     concurrency: int | Concurrency | None
     rate: Rate | None

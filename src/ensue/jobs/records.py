@@ -65,6 +65,8 @@ class Job(Struct, frozen=True, kw_only=True):
     correlation_id: int | None
     causation_id: int | None
     batch_id: int | None
+    saga: str | None
+    """The instance that sent it, as name:key."""
     unique: str | None
     serial: str | None
     """Its serial or debounce key."""
@@ -128,9 +130,10 @@ def _job(core: Core, row: dict[str, Any], event: Row | None) -> Job:
         parent_id=row["parent_id"],
         correlation_id=cause.correlation_id,
         causation_id=cause.causation_id,
+        saga=row["saga_key"],
         batch_id=row["batch_id"],
         unique=row["unique_key"] and row["unique_key"].removeprefix(f"{row['name']}:"),
-        serial=row["serial_key"] and row["serial_key"].removeprefix(serial.DEBOUNCED),
+        serial=row["serial_key"] and row["serial_key"].lstrip("\t\n\r"),
         blocked_by=row.get("blocked_by"),
         progress=row["progress"] and json.decode(row["progress"], type=Progress),
     )

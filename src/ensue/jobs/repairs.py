@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from ensue.jobs import admission, batches, log, transitions
+from ensue.jobs import admission, log, transitions
 from ensue.jobs.core import Core
-from ensue.jobs.transitions import Ties
+from ensue.jobs.ties import TIES, Ties, ties_of
 from ensue.storage.schema import JOB_COLUMNS
 from ensue.storage.statements import Delete, Move, Select, Update
 from ensue.storage.transaction import Transaction
@@ -21,7 +21,7 @@ _AFRESH = f"""{_RUN_NOW}, failures = 0, crashes = 0, cancelling = 0, finished_at
     progress = NULL, held_key = unique_key, lane = {{lane}}, tenant = ''"""
 _REVIVE = Update("ensue_jobs", f"{_AFRESH}, state = 'ready'")
 _REJOIN_LINE = Update("ensue_jobs", f"{_AFRESH}, state = 'blocked', wake_at = 0, waiting = 1")
-_CANCELLED = Select("ensue_history", transitions.TIES, "{for_update}", where="state = 'cancelled'")
+_CANCELLED = Select("ensue_history", TIES, "{for_update}", where="state = 'cancelled'")
 _RESTORED = {column: column for column in JOB_COLUMNS}
 _EVENT_SIZE = "(SELECT length(e.payload) FROM ensue_events AS e WHERE e.id = event_id)"
 _RESTORED |= {"lane": "{lane}", "size": f"COALESCE(length(payload), {_EVENT_SIZE}, 0)"}
@@ -33,7 +33,7 @@ _ERASE_LOG = Delete("ensue_logs")
 
 def retry(tx: Transaction, core: Core, ids: Sequence[int], by: str) -> int:
     """Runs scheduled jobs now, and gives dead and cancelled ones a fresh set of retries."""
-    live = transitions.ties_of(tx, list(_lock(tx, ids)))
+    live = ties_of(tx, list(_lock(tx, ids)))
     ended = [each for each in live if each.state == "dead"]
     ended = _without_twins(tx, ended + [Ties(*row) for row in tx.select(_CANCELLED, ids)])
     restored = [each for each in ended if each.state == "cancelled"]
@@ -41,7 +41,7 @@ def retry(tx: Transaction, core: Core, ids: Sequence[int], by: str) -> int:
     in_line = {each.id for each in restored if each.serial_key}
     tx.change(_REJOIN_LINE, sorted(in_line))
     tx.change(_REVIVE, [each.id for each in ended if each.id not in in_line])
-    batches.count(tx, core, [(each.batch_id, each.state, "ready") for each in ended])
+    transitions.moved(tx, core, ended, "ready")
     waiting = [each for each in live if each.state == "scheduled"]
     tx.change(_HASTEN, [each.id for each in waiting])
     log.write(tx, [log.Entry(each.id, "retried", f"Retried {by}") for each in ended + waiting])
@@ -81,7 +81,7 @@ def erase(tx: Transaction, ids: Sequence[int]) -> int:
 
 
 def _lock(tx: Transaction, ids: Sequence[int]) -> dict[int, str]:
-    if any(each.serial_key or each.unique_key for each in transitions.ties_of(tx, ids)):
+    if any(each.serial_key or each.unique_key or each.saga_key for each in ties_of(tx, ids)):
         tx.lock("keys")  # before their rows, as admission does
     return dict(map(tuple, tx.select(_LOCK, ids)))
 

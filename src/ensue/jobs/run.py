@@ -113,6 +113,7 @@ class Run(Struct, eq=False):
     loaded: Any = None
     """Whatever its handler's `load` fetched for it."""
     task: Task[Any] | None = None
+    extra: Any = None
     interruption: BaseException | None = None
     """Why it was told to stop."""
 

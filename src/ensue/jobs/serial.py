@@ -11,6 +11,8 @@ from ensue.storage.transaction import Transaction
 
 DEBOUNCED = "\t"
 """Begins the key of jobs of which only the newest is wanted."""
+YIELDING = "\n"
+"""Begins a key that a job gives up when it dies."""
 
 UNBLOCK = (
     "state = CASE WHEN run_at > {now} THEN 'scheduled' ELSE 'ready' END, "

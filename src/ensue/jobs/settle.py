@@ -4,11 +4,12 @@ import logging
 from collections.abc import Sequence
 from operator import attrgetter
 
-from ensue.jobs import batches, log, serial, transitions
+from ensue.jobs import log, serial, transitions
 from ensue.jobs.core import Core
 from ensue.jobs.effects import apply_all
 from ensue.jobs.lifecycle import JOB_FAILED, JOB_SUCCEEDED
 from ensue.jobs.run import Claim, Run, Setback, Verdict
+from ensue.jobs.ties import ties_of
 from ensue.storage.statements import Move, Select, Update
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, microseconds
@@ -71,7 +72,7 @@ def _settle_claim(tx: Transaction, core: Core, claim: Claim, runs: list[Run]) ->
     others: list[Run] = []
     for run in runs:
         involved = run.setback or run.effects or run.lines or run.progress or run.batch_id
-        (others if involved or watched else successes).append(run)
+        (others if involved or watched or run.handler.watched else successes).append(run)
     if others:
         successes += _settle_involved(tx, core, claim, others)
     return _succeed(tx, claim, successes)
@@ -90,11 +91,23 @@ def _settle_involved(tx: Transaction, core: Core, claim: Claim, runs: list[Run])
             setbacks.add(run, run.setback, *mine[run.id][1:])
     setbacks.store(tx, core)
     serial.reconsider(tx, {r.serial_key for r in runs if r.serial_key and r.id in setbacks.delays})
+    succeeded = _still_current(tx, succeeded)
     log.write(tx, [entry for run in succeeded for entry in _unwritten_lines(run)])
     apply_all(tx, [effect for run in succeeded for effect in run.effects])
-    batches.count(tx, core, [(run.batch_id, mine[run.id][1], "succeeded") for run in succeeded])
+    tied = [run.id for run in succeeded if run.batch_id or run.handler.watched]
+    transitions.moved(tx, core, ties_of(tx, tied), "succeeded")
     core.lifecycle.fire_after(tx, JOB_SUCCEEDED, [(run.id, run.handler.name) for run in succeeded])
     return succeeded
+
+
+def _still_current(tx: Transaction, runs: list[Run]) -> list[Run]:
+    """Gives back those that were decided on state which has changed since, to run again."""
+    outdated: set[Run] = set()
+    writers = [run for run in runs if run.effects]
+    for kind in {type(run.handler) for run in writers}:
+        outdated.update(kind.outdated(tx, [run for run in writers if type(run.handler) is kind]))
+    transitions.release(tx, [run.id for run in outdated])
+    return [run for run in runs if run not in outdated]
 
 
 def write_progress(tx: Transaction, runs: Sequence[Run]) -> None:

@@ -43,6 +43,8 @@ class TaskHandler(Handler):
     def decode(self, run: Run) -> tuple[Any, ...]:
         return self.arguments.decode(run.payload or "")
 
+    begin = decode  # one call fewer on the hottest path
+
     def keys(self, arguments: tuple[Any, ...]) -> tuple[str, str | None]:
         named = dict(zip(self._parameters, arguments, strict=False))
 

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from ensue.jobs import batches, log, serial
 from ensue.jobs.core import Chore, Core, Death
 from ensue.jobs.lifecycle import JOB_CANCELLED, JOB_FAILED
+from ensue.jobs.ties import Ties, ties_of
 from ensue.storage.schema import JOB_COLUMNS
 from ensue.storage.statements import Move, Select, Update
 from ensue.storage.transaction import Transaction
@@ -21,23 +21,14 @@ _WAITING = "FROM ensue_jobs {wake_index} WHERE wake_at > 0"
 _RELEASE = Update("ensue_jobs", "state = 'ready', worker_id = 0, claim = 0")
 _BURY = Update("ensue_jobs", "state = 'dead', worker_id = 0, held_key = NULL, finished_at = {now}")
 _DEATHS = Select("ensue_jobs", "id, name, error, attempts, event_id, context")
-TIES = "id, name, state, serial_key, unique_key, batch_id"
-_TIES = Select("ensue_jobs", TIES)
+_LET_GO = Update("ensue_jobs", "serial_key = NULL")
 
 
-class Ties(NamedTuple):
-    """What else must change when a job does."""
-
-    id: int
-    name: str
-    state: str
-    serial_key: str | None
-    unique_key: str | None
-    batch_id: int | None
-
-
-def ties_of(tx: Transaction, ids: Sequence[int]) -> list[Ties]:
-    return [Ties(*row) for row in tx.select(_TIES, ids)]
+def moved(tx: Transaction, core: Core, jobs: Sequence[Ties], state: str) -> None:
+    """Tells their batches, and the layers above, that these jobs are entering `state`."""
+    batches.count(tx, core, [(job.batch_id, job.state, state) for job in jobs])
+    for watcher in core.watchers:
+        watcher(tx, jobs, state)
 
 
 def to_history(where: str = "TRUE", given: tuple[str, ...] = (), **changes: str) -> Move:
@@ -57,7 +48,12 @@ def bury(tx: Transaction, core: Core, ids: Sequence[int]) -> None:
     ties = ties_of(tx, ids)
     tx.change(_BURY, ids)
     log.write(tx, [log.Entry(i, "dead", "Became a dead letter", logging.ERROR) for i in ids])
-    batches.count(tx, core, [(each.batch_id, each.state, "dead") for each in ties])
+    yielding = {
+        t.id: key for t in ties if (key := t.serial_key) and key.startswith(serial.YIELDING)
+    }
+    tx.change(_LET_GO, list(yielding))
+    serial.advance(tx, set(yielding.values()))
+    moved(tx, core, ties, "dead")
     serial.reconsider(tx, {each.serial_key for each in ties if each.serial_key})
     if deaths := [Death(*row) for row in tx.select(_DEATHS, ids)]:
         core.outbox.announce(tx, deaths)
@@ -68,7 +64,7 @@ def cancel(tx: Transaction, core: Core, reasons: Mapping[int, str]) -> None:
     ties = ties_of(tx, sorted(reasons))
     tx.change(_CANCEL, sorted(reasons))
     log.write(tx, [log.Entry(job_id, "cancelled", reason) for job_id, reason in reasons.items()])
-    batches.count(tx, core, [(each.batch_id, each.state, "cancelled") for each in ties])
+    moved(tx, core, ties, "cancelled")
     serial.advance(tx, {each.serial_key for each in ties if each.serial_key})
     core.lifecycle.fire_after(tx, JOB_CANCELLED, [(each.id, each.name) for each in ties])
 

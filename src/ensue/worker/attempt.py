@@ -118,7 +118,7 @@ class Attempts:
             if not messages:
                 run.result = encode_result(value, self._core.max_payload)
             elif len(messages) == len(items):
-                run.effects = self._core.outbox.prepare(messages)
+                run.effects = [*run.effects, *self._core.outbox.prepare(messages)]
             else:
                 raise InvalidPayload("It mixes events with other values. Return one or the other.")
         except InvalidPayload as error:
@@ -128,6 +128,9 @@ class Attempts:
 
     def fail(self, run: Run, error: BaseException) -> None:
         run.result, run.effects = None, ()
+        if isinstance(error, run.handler.harmless):
+            JobContext(run).log(f"Nothing to do: {Setback.of(error).error}")
+            return
         if isinstance(error, Snooze):
             message = f"Snoozed for {error.seconds:g} s. {error.reason}".strip()
             run.setback = Setback.note(Verdict.SNOOZED, message, error.seconds)
@@ -147,6 +150,6 @@ class Attempts:
 
 def _decode(run: Run) -> tuple[Any, ...]:
     try:
-        return run.handler.decode(run)
+        return run.handler.begin(run)
     except InvalidPayload as error:
         raise _Hopeless from error

@@ -23,6 +23,7 @@ _HINTED = {
     "claim": "ensue_jobs_claim",
     "wake": "ensue_jobs_wake",
     "serial": "ensue_jobs_serial",
+    "stream": "ensue_events_stream",
     "position": "ensue_events_position",
 }
 

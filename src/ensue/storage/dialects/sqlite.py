@@ -151,7 +151,7 @@ class SQLite(Dialect):
             head, values = insert_parts(shape, "given_{}")
             sql = f"{head} SELECT {values} FROM {_given(shape.varying)}"
             cursor = tx.send(self.compile(sql), {**params, **self._bind(shape.varying, varying)})
-        return range(cursor.lastrowid - cursor.rowcount + 1, cursor.lastrowid + 1)
+        return list(range(cursor.lastrowid - cursor.rowcount + 1, cursor.lastrowid + 1))
 
     def probe(
         self, tx: Transaction, sql: str, names: Sequence[str], each: Sequence[Row], params: Params

@@ -2,11 +2,20 @@
 
 from sqlalchemy import String
 
-from ensue.storage.schema import events, jobs, schedules
+from ensue.storage.schema import commands, events, jobs, schedules
 from ensue.storage.schema.columns import KEY_LENGTH, NAME_LENGTH, metadata
 from ensue.storage.schema.jobs import JOB_COLUMNS
 
-__all__ = ["JOB_COLUMNS", "KEY_LENGTH", "NAME_LENGTH", "events", "jobs", "metadata", "schedules"]
+__all__ = [
+    "JOB_COLUMNS",
+    "KEY_LENGTH",
+    "NAME_LENGTH",
+    "commands",
+    "events",
+    "jobs",
+    "metadata",
+    "schedules",
+]
 
 VERSION = 1
 

@@ -25,6 +25,7 @@ Table(
     Index("ensue_events_position", "position", "id"),
     sparse("ensue_events_key", "held_key", unique=True),
     sparse("ensue_events_wanted_key", "idempotency_key"),
+    sparse("ensue_events_stream", "stream", "version", unique=True),
     sparse("ensue_events_job", "job_id"),
     sqlite_autoincrement=True,
 )

@@ -44,6 +44,7 @@ def _job_columns() -> list[Column[Any]]:
         Column("serial_key", KEY),
         Column("unique_key", KEY),
         Column("batch_id", BigInteger),
+        Column("saga_key", KEY),
         Column("progress", TEXT),
     ]
 

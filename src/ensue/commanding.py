@@ -1,0 +1,130 @@
+"""The half of a module that deals in commands, aggregates and sagas."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar, Unpack, overload
+
+from ensue.commands.aggregate import Aggregate, Registered
+from ensue.commands.handler import CommandOptions
+from ensue.errors import ConfigurationError
+from ensue.jobs.controls import By, fields_in
+from ensue.jobs.intake import Enqueued
+from ensue.jobs.options import StepOptions, refuse_unknown
+from ensue.messages import Command, Event
+from ensue.sagas.saga import Saga
+from ensue.signatures import remember_scope
+from ensue.storage.joined import Tx
+from ensue.storage.twins import twin
+from ensue.times import Duration
+from ensue.wiring import Wiring
+
+F = TypeVar("F", bound=Callable[..., Any])
+A = TypeVar("A", bound=Aggregate)
+S = TypeVar("S", bound=Saga)
+
+
+class Commanding(ABC):
+    _prefix: str
+
+    @property
+    @abstractmethod
+    def _wired(self) -> Wiring: ...
+
+    @abstractmethod
+    def _add(self, part: Callable[[Wiring], object]) -> None: ...
+
+    @overload
+    def command(self, fn: F, /, **options: Unpack[CommandOptions]) -> F: ...
+    @overload
+    def command(self, /, **options: Unpack[CommandOptions]) -> Callable[[F], F]: ...
+    def command(self, fn: Any = None, /, **options: Unpack[CommandOptions]) -> Any:
+        """Makes a function the one handler of the command that its annotation names."""
+        refuse_unknown(options, CommandOptions, "A command handler")
+
+        def register(fn: F) -> F:
+            remember_scope(fn)
+            self._add(lambda wiring: wiring.add_command_handler(fn, self._prefix, options))
+            return fn
+
+        return register if fn is None else register(fn)
+
+    def aggregate(self, *, key: By, **options: Unpack[StepOptions]) -> Callable[[type[A]], type[A]]:
+        """`key` picks, from each command, the aggregate that it is for."""
+        _check(key, options, "An aggregate")
+
+        def register(cls: type[A]) -> type[A]:
+            aggregate = Registered(cls, self._prefix, key)
+            self._add(lambda wiring: wiring.add_aggregate(aggregate, options))
+            return cls
+
+        return register
+
+    def saga(self, *, key: By, **options: Unpack[StepOptions]) -> Callable[[type[S]], type[S]]:
+        """`key` picks, from each event, the instance that it is for."""
+        _check(key, options, "A saga")
+
+        def register(cls: type[S]) -> type[S]:
+            self._add(lambda wiring: wiring.add_saga(cls, self._prefix, key, options))
+            return cls
+
+        return register
+
+    def execute(
+        self,
+        command: Command,
+        *,
+        tx: Tx | None = None,
+        idempotency_key: str | None = None,
+        expected_version: int | None = None,
+    ) -> list[Event]:
+        """Carries out a command now, and returns its events; for a key used before, that one's."""
+        return self._wired.executor.execute(command, tx, idempotency_key, expected_version)
+
+    async def aexecute(
+        self,
+        command: Command,
+        *,
+        tx: Tx | None = None,
+        idempotency_key: str | None = None,
+        expected_version: int | None = None,
+    ) -> list[Event]:
+        """An async handler runs on the caller's event loop."""
+        return await self._wired.executor.aexecute(command, tx, idempotency_key, expected_version)
+
+    def send(
+        self,
+        command: Command,
+        *,
+        tx: Tx | None = None,
+        idempotency_key: str | None = None,
+        expected_version: int | None = None,
+        delay: Duration | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> Enqueued:
+        """Stores a command as a job, for whichever worker has its handler."""
+        return self._wired.dispatcher.send(
+            command, tx, idempotency_key, expected_version, delay, meta
+        )
+
+    def load(
+        self,
+        cls: type[A],
+        key: object,
+        *,
+        version: int | None = None,
+        at: datetime | None = None,
+        tx: Tx | None = None,
+    ) -> A:
+        """An aggregate's state: now, at a version, or at a time."""
+        return self._wired.aggregates.load(cls, key, version=version, at=at, tx=tx)
+
+    asend, aload = twin(send), twin(load)
+
+
+def _check(key: By, options: StepOptions, owner: str) -> None:
+    refuse_unknown(options, StepOptions, owner)
+    if not (fields_in(key) or callable(key)):
+        raise ConfigurationError(f"{owner} needs key=: a field's name, several, or a function.")

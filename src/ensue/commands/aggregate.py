@@ -1,0 +1,179 @@
+"""Aggregates: state that is the sum of a stream of events, and the rules for adding to it."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from types import CodeType
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import msgspec
+from msgspec import inspect as shapes
+
+from ensue.errors import ConfigurationError, InvalidPayload, InvalidState
+from ensue.events.stored import names_of
+from ensue.jobs.controls import By, key_text, pick
+from ensue.messages import Command, Event, MessageInfo, NamedStructMeta, resolve
+from ensue.methods import Methods, applies, decides
+from ensue.signatures import returned_types
+
+_IMMUTABLE = (
+    shapes.NoneType, shapes.BoolType, shapes.IntType, shapes.FloatType, shapes.StrType,
+    shapes.BytesType, shapes.DecimalType, shapes.UUIDType, shapes.EnumType, shapes.LiteralType,
+    shapes.DateTimeType, shapes.DateType, shapes.TimeType, shapes.TimeDeltaType, shapes.UnionType,
+    shapes.TupleType, shapes.VarTupleType, shapes.FrozenSetType, shapes.Metadata,
+)  # fmt: skip
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(msgspec.field,))
+class Aggregate(msgspec.Struct, metaclass=NamedStructMeta, frozen=True):
+    """Its fields, all with defaults, are its state. `@decides` methods turn a command into events,
+    and `@applies` methods turn an event into the next state.
+    """
+
+    __ensue__: ClassVar[MessageInfo]
+
+    def replace(self, /, **changes: Any) -> Self:
+        """Return a copy with some fields changed."""
+        return msgspec.structs.replace(self, **changes)
+
+
+class Rules:
+    """One aggregate class, with no database."""
+
+    def __init__(self, cls: type[Aggregate]) -> None:
+        require_state_class(cls, Aggregate)
+        self.cls = cls
+        self.deciders = Methods(cls, decides, Command)
+        self.appliers = Methods(cls, applies, Event)
+        self._readers: dict[tuple[str, str | None], Any] = {}
+
+    def decide(self, state: Aggregate, command: Command) -> list[Event]:
+        method = self.deciders.taking(type(command))
+        if method is None:
+            name = type(command).__name__
+            raise ConfigurationError(f"{self.cls.__name__} has no @decides method for {name}.")
+        # A list or dict in the state could be changed in place, with no event to show for it.
+        own_copy = copy.deepcopy(state) if self._has_mutable_parts else state
+        events = as_list(method.fn(own_copy, command))
+        for event in events:
+            if not isinstance(event, Event):
+                raise InvalidPayload(
+                    f"{method.name} returned a {type(event).__name__}, and may return only events. "
+                    "To reach another aggregate, let a subscriber turn the event into a command."
+                )
+        return events
+
+    def evolve(self, state: Aggregate, events: Iterable[Event]) -> Aggregate:
+        for event in events:
+            if method := self.appliers.taking(type(event)):
+                own_copy = copy.deepcopy(event) if self._has_mutable_parts else event
+                state = self.checked(method.fn(state, own_copy), method.fn)
+        return state
+
+    def checked(self, state: object, applier: Callable[..., Any]) -> Aggregate:
+        if isinstance(state, self.cls):
+            return state
+        raise InvalidState(
+            f"{applier.__qualname__} returned {type(state).__name__}. An @applies method returns "
+            "the next state: return self.replace(…)."
+        )
+
+    def reader(
+        self, name: str, lineage: str | None
+    ) -> tuple[type[Event], Callable[..., Any] | None]:
+        """The class of a stored event, and the method that applies it, if any does."""
+        if (name, lineage) not in self._readers:
+            made = [
+                c for m in self.deciders for c in returned_types(m.bound) if issubclass(c, Event)
+            ]
+            names = names_of(name, lineage)
+            cls = resolve((*self.appliers.by_type, *made), names) or resolve((Event,), names[:-1])
+            if cls is None:  # passing over it could give a wrong state
+                raise InvalidPayload(
+                    f"A stream of {self.cls.__name__} holds {name}, which no event class answers "
+                    "to. Keep that class, or give its successor aliases=."
+                )
+            method = self.appliers.taking(cls)
+            self._readers[name, lineage] = cls, method and method.fn
+        return self._readers[name, lineage]  # type: ignore[no-any-return]
+
+    @cached_property
+    def shape(self) -> str:
+        """Changes with the state's fields, its version or the code that applies events."""
+        parts = [
+            self.cls.__ensue__.version,
+            *map(_outline, _types_within(shapes.type_info(self.cls))),
+            msgspec.json.encode(self.cls(), enc_hook=str, order="sorted"),
+            *(_fingerprint(method.fn.__code__) for method in self.appliers),
+            *((cls.__ensue__.name, cls.__ensue__.version) for cls in self.appliers.by_type),
+        ]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+    @cached_property
+    def _has_mutable_parts(self) -> bool:
+        return not all(
+            isinstance(each, _IMMUTABLE)
+            or (isinstance(each, shapes.StructType) and each.cls.__struct_config__.frozen)
+            for each in _types_within(shapes.type_info(self.cls))
+        )
+
+
+class Registered(Rules):
+    """An aggregate class in an app."""
+
+    def __init__(self, cls: type[Aggregate], prefix: str, key: By) -> None:
+        super().__init__(cls)
+        self.name, self.key = stored_name(cls, prefix), key
+
+    def stream(self, key: object) -> str:
+        return key_text(key, self.name)
+
+    def stream_of(self, command: Command) -> str:
+        return self.stream(self.key(command) if callable(self.key) else pick(command, self.key))
+
+
+def stored_name(cls: Any, prefix: str) -> str:
+    name: str = cls.__ensue__.name
+    return prefix + name if name == cls.__name__ else name
+
+
+def require_state_class(cls: Any, base: type) -> None:
+    if not (isinstance(cls, type) and issubclass(cls, base)):
+        raise ConfigurationError(f"{cls!r} is not a subclass of {base.__name__}.")
+    try:
+        cls()
+    except TypeError as error:
+        raise ConfigurationError(
+            f"Every field of {cls.__name__} needs a default. {error}."
+        ) from None
+
+
+def as_list(returned: Any) -> list[Any]:
+    if returned is None:
+        return []
+    return list(returned) if isinstance(returned, Sequence | Iterator) else [returned]
+
+
+def _types_within(node: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    seen = set() if seen is None else seen
+    if isinstance(node, shapes.Type) and id(node) not in seen:
+        seen.add(id(node))
+        yield node
+        for part in msgspec.structs.astuple(node):
+            for each in part if isinstance(part, tuple) else (part,):
+                yield from _types_within(
+                    each.type if isinstance(each, shapes.Field) else each, seen
+                )
+
+
+def _outline(node: Any) -> tuple[object, ...]:
+    cls = getattr(node, "cls", None)
+    fields = [field.name for field in getattr(node, "fields", ())]
+    return type(node).__name__, fields or sorted(getattr(cls, "model_fields", ()))
+
+
+def _fingerprint(code: object) -> object:
+    if isinstance(code, CodeType):
+        return code.co_code, code.co_names, [_fingerprint(each) for each in code.co_consts]
+    return sorted(map(repr, code)) if isinstance(code, frozenset) else code

@@ -1,0 +1,143 @@
+"""Which handler each command has, and turning commands into jobs."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from ensue.codec import encode_message
+from ensue.commands import sending
+from ensue.commands.handler import CommandHandler, Header
+from ensue.commands.sending import Route, Sending
+from ensue.errors import ConfigurationError, InvalidPayload
+from ensue.events.publish import Publisher
+from ensue.jobs.context import current_run, origin
+from ensue.jobs.controls import key_text
+from ensue.jobs.core import Core, Death
+from ensue.jobs.effects import Effect
+from ensue.jobs.intake import Enqueued
+from ensue.jobs.options import check_label
+from ensue.messages import Command, Message
+from ensue.signatures import UnresolvedAnnotation
+from ensue.storage.schema import KEY_LENGTH
+from ensue.storage.transaction import Transaction
+from ensue.times import Duration, seconds
+
+
+class Dispatcher:
+    """The app's outbox: commands end here, and events go on to the publisher."""
+
+    def __init__(self, core: Core, publisher: Publisher) -> None:
+        self._core, self._publisher = core, publisher
+        self._handlers: dict[type[Command], CommandHandler] = {}
+        self._unresolved: list[Callable[[], Iterable[CommandHandler]]] = []
+
+    def register(self, make_handlers: Callable[[], Iterable[CommandHandler]]) -> None:
+        """Now if it can, or else once the annotations' classes are defined."""
+        try:
+            self._add(make_handlers)
+        except UnresolvedAnnotation:
+            self._unresolved.append(make_handlers)
+            self._core.database.declare(self._resolve)
+
+    def _add(self, make_handlers: Callable[[], Iterable[CommandHandler]]) -> None:
+        for handler in list(make_handlers()):
+            if other := self._handlers.get(handler.command):
+                raise ConfigurationError(
+                    f"{handler.command.__name__} is handled by {other.name}, so {handler.name} "
+                    "cannot handle it too. For several reactions, publish an event."
+                )
+            self._core.register(handler)
+            self._handlers[handler.command] = handler
+
+    def _resolve(self, tx: object = None) -> None:
+        while self._unresolved:
+            self._add(self._unresolved[0])
+            del self._unresolved[0]
+
+    @property
+    def handlers(self) -> Mapping[type[Command], CommandHandler]:
+        self._resolve()
+        return self._handlers
+
+    def require_handler(self, command: Command) -> CommandHandler:
+        self._encode(command)
+        if handler := self.handlers.get(type(command)):
+            return handler
+        raise ConfigurationError(
+            f"{type(command).__name__} has no handler in this app. Register one with @app.command "
+            "or in an aggregate; or, if another service has it, use send()."
+        )
+
+    def scoped_key(self, command: Command, key: str | None) -> str | None:
+        if key is None:
+            return None
+        return key_text(check_label(key, "idempotency_key", KEY_LENGTH), command.__ensue__.name)
+
+    def send(
+        self,
+        command: Command,
+        tx: object,
+        key: str | None,
+        expected_version: int | None,
+        delay: Duration | None,
+        meta: Mapping[str, Any] | None,
+    ) -> Enqueued:
+        self._encode(command)
+        draft = self.draft(command, self.scoped_key(command, key), meta, expected_version)
+        if delay is not None:  # it joins its aggregate's line only when it is due
+            wait = seconds(delay, "delay=")
+            draft = msgspec.structs.replace(draft, delay=wait, tenant="", serial_key=None)
+        return Enqueued(
+            self._core.database.run(lambda t: self.store(t, [draft]), tx, atomic=False)[0]
+        )
+
+    def draft(
+        self,
+        command: Command,
+        key: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+        expected_version: int | None = None,
+    ) -> Sending:
+        """Checks a command, as a child of the job that is running here."""
+        payload, info = self._encode(command), command.__ensue__
+        parent_id, cause = origin()
+        fields = msgspec.structs.asdict(cause.with_meta(meta))
+        context = Header(
+            **fields, revision=info.version, key=key, expected=expected_version
+        ).encode()
+        route, tenant, serial_key = Route(info.name), "", None
+        if handler := self.handlers.get(type(command)):
+            route = Route(handler.name, handler.queue, handler.priority, handler.group)
+            if handler.controls:
+                tenant, serial_key = handler.keys((command,))
+        return Sending(route, info.name, payload, context, parent_id, tenant, serial_key)
+
+    def store(self, tx: Transaction, sendings: Sequence[Sending]) -> list[int]:
+        return sending.store(tx, self._core, sendings)
+
+    def prepare(self, messages: Sequence[Message]) -> list[Effect]:
+        commands = [each for each in messages if isinstance(each, Command)]
+        drafts = [self.draft(each, self._delivery_key(i, each)) for i, each in enumerate(commands)]
+        events = [each for each in messages if not isinstance(each, Command)]
+        return self._publisher.prepare(events) + [(self.store, draft) for draft in drafts]
+
+    def announce(self, tx: Transaction, deaths: Sequence[Death]) -> None:
+        self._publisher.announce(tx, deaths)
+
+    def _delivery_key(self, index: int, command: Command) -> str | None:
+        """An event that is delivered again does not have the same command carried out again."""
+        run = current_run.get()
+        if run is None or not run.event_id:
+            return None
+        digest = hashlib.sha256(self._encode(command).encode()).hexdigest()[:16]
+        return key_text(
+            f"{run.handler.name}:{run.event_id}:{index}:{digest}", command.__ensue__.name
+        )
+
+    def _encode(self, command: Command) -> str:
+        if not isinstance(command, Command):
+            given = "a class" if isinstance(command, type) else f"a {type(command).__name__}"
+            raise InvalidPayload(f"Only an instance of a Command can be carried out, not {given}.")
+        return encode_message(command, self._core.max_payload)
