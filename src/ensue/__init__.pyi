@@ -42,6 +42,7 @@ from .methods import decides as decides
 from .methods import handles as handles
 from .methods import starts as starts
 from .module import Module as Module
+from .projections.projection import Projection as Projection
 from .retention import Retention as Retention
 from .sagas.namespace import SagaRecord as SagaRecord
 from .sagas.saga import CommandFailed as CommandFailed

@@ -10,10 +10,12 @@ from ensue.actions.namespace import Actions
 from ensue.codec import MAX_BYTES
 from ensue.errors import ConfigurationError
 from ensue.events.namespace import Events
+from ensue.events.runaways import MAX_DEPTH
 from ensue.events.upkeep import Subscriptions
 from ensue.jobs.namespace import Jobs
 from ensue.jobs.status import Status, read_status
 from ensue.module import Module
+from ensue.projections.namespace import Projections
 from ensue.retention import Cleaned, Retention
 from ensue.sagas.namespace import Sagas
 from ensue.schedules.namespace import Schedules
@@ -46,6 +48,7 @@ class App(Module):
         migrate: bool = True,
         max_payload: int = MAX_BYTES,
         retention: Retention | None = None,
+        max_depth: int = MAX_DEPTH,
     ) -> None:
         if not isinstance(max_payload, int) or not 2 <= max_payload <= LARGEST_PAYLOAD:
             raise ConfigurationError(
@@ -53,15 +56,18 @@ class App(Module):
             )
         if not isinstance(retention, Retention | None):
             raise ConfigurationError(f"retention= takes a Retention(…), not {retention!r}.")
+        if not isinstance(max_depth, int) or max_depth < 1:
+            raise ConfigurationError(f"max_depth is a whole number from 1, not {max_depth!r}.")
         super().__init__(name)
         self._database = Database(database, migrate=migrate)
-        self._attach(Wiring(self._database, max_payload, retention or Retention()))
+        self._attach(Wiring(self._database, max_payload, retention or Retention(), max_depth))
         self._core = self._wired.core
         self.bus = self._wired.bus
         self.jobs = Jobs(self._core)
         self.schedules = Schedules(self._core, self._wired.declared)
         self.actions = Actions(self._core)
         self.aggregates = self._wired.aggregates
+        self.projections = Projections(self._core)
         self.sagas = Sagas(self._core)
         self.subscriptions = Subscriptions(self._core)
         self.events = Events(self._core, self._wired.publisher)

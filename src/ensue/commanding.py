@@ -1,19 +1,20 @@
-"""The half of a module that deals in commands, aggregates and sagas."""
+"""The half of a module that deals in commands, aggregates, sagas and projections."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 
 from ensue.commands.aggregate import Aggregate, Registered
 from ensue.commands.handler import CommandOptions
 from ensue.errors import ConfigurationError
 from ensue.jobs.controls import By, fields_in
 from ensue.jobs.intake import Enqueued
-from ensue.jobs.options import StepOptions, refuse_unknown
+from ensue.jobs.options import HandlerOptions, StepOptions, refuse_unknown
 from ensue.messages import Command, Event
+from ensue.projections.projection import Projection
 from ensue.sagas.saga import Saga
 from ensue.signatures import remember_scope
 from ensue.storage.joined import Tx
@@ -24,6 +25,11 @@ from ensue.wiring import Wiring
 F = TypeVar("F", bound=Callable[..., Any])
 A = TypeVar("A", bound=Aggregate)
 S = TypeVar("S", bound=Saga)
+R = TypeVar("R", bound=type[Projection] | Projection)
+
+
+class ProjectionOptions(StepOptions, total=False):
+    name: str
 
 
 class Commanding(ABC):
@@ -71,6 +77,25 @@ class Commanding(ABC):
             return cls
 
         return register
+
+    @overload
+    def projection(self, given: R, /, **options: Unpack[ProjectionOptions]) -> R: ...
+    @overload
+    def projection(self, /, **options: Unpack[ProjectionOptions]) -> Callable[[R], R]: ...
+    def projection(self, given: Any = None, /, **options: Unpack[ProjectionOptions]) -> Any:
+        """Takes a Projection class, or an instance that has its dependencies."""
+        refuse_unknown(options, ProjectionOptions, "A projection")
+
+        def register(given: R) -> R:
+            projection = given() if isinstance(given, type) else given
+            if not isinstance(projection, Projection):
+                raise ConfigurationError(f"{given!r} is not a subclass of Projection.")
+            name = self._prefix + type(projection).__name__
+            named = cast("HandlerOptions", {"name": name, **options})
+            self._add(lambda wiring: wiring.add_projection(projection, named))
+            return given
+
+        return register if given is None else register(given)
 
     def execute(
         self,

@@ -13,6 +13,7 @@ from ensue.commands.handler import CommandHandler, CommandOptions
 from ensue.commands.namespace import Aggregates
 from ensue.events import router, subscriptions
 from ensue.events.publish import Publisher
+from ensue.events.runaways import check_depth
 from ensue.events.subscriber import Subscriber, SubscriberOptions
 from ensue.inline.bus import Bus
 from ensue.jobs import admission, transitions
@@ -21,6 +22,8 @@ from ensue.jobs.core import Core
 from ensue.jobs.handler import Handler
 from ensue.jobs.options import HandlerOptions, StepOptions
 from ensue.messages import Command, attributes_of
+from ensue.projections import upkeep as projections
+from ensue.projections.projection import Projection, Projector
 from ensue.retention import Cleaner, Retention
 from ensue.sagas.recording import Recorder
 from ensue.sagas.saga import Saga
@@ -35,7 +38,9 @@ from ensue.storage.transaction import Transaction
 
 
 class Wiring:
-    def __init__(self, database: Database, max_payload: int, retention: Retention) -> None:
+    def __init__(
+        self, database: Database, max_payload: int, retention: Retention, max_depth: int
+    ) -> None:
         self.core = Core(database, max_payload)
         self.core.handlers = WithActions(self.core.hooks)
         self.bus = Bus()
@@ -47,11 +52,15 @@ class Wiring:
         self.core.watchers.append(partial(watch, self.core))
         self.subscribers: list[Subscriber] = []
         self.cleaner = Cleaner(self.core, retention)
+        self.cleaner.readers.append(projections.OLDEST_UNREAD)
+        self.projectors: list[Projector] = []
+        self._check_depth = partial(check_depth, database, max_depth)
         self.core.chores += [
             transitions.PROMOTE,
             *router.chores(self.core),
             admission.chore(self.core),
             *firing.chores(self.core),
+            projections.chore(self.core),
             self.cleaner.chore,
         ]
         self.declared = Declared(self.core)
@@ -64,6 +73,7 @@ class Wiring:
     def subscribe(self, subscriber: Subscriber) -> None:
         self.core.register(subscriber)
         subscriber.familiar = lambda: self.publisher.classes
+        subscriber.check_depth = self._check_depth
         self.subscribers.append(subscriber)
         self.core.database.declare(self._declare_subscriptions)
 
@@ -91,6 +101,19 @@ class Wiring:
     def add_saga(self, cls: type[Saga], prefix: str, key: By, options: StepOptions) -> None:
         parts = self.core, self.dispatcher, self._recorder
         self.subscribe(SagaHandler(cls, prefix, key, cast("SubscriberOptions", options), *parts))
+
+    def add_projection(self, projection: Projection, options: HandlerOptions) -> None:
+        database = self.core.database
+        projector = Projector(projection, options, database, lambda: self.publisher.classes)
+        self.core.register(projector)
+        self.projectors.append(projector)
+        database.declare(self._declare_projections)
+
+    def _declare_projections(self, tx: Transaction) -> None:
+        for projector in self.projectors:
+            for cls in projector.methods.by_type:
+                self.publisher.introduce(cls)
+        projections.declare(tx, self.projectors)
 
     def _declare_subscriptions(self, tx: Transaction) -> None:
         for subscriber in self.subscribers:

@@ -1,4 +1,4 @@
-"""Keeping the methods of aggregates and sagas away from the database, and so from each other."""
+"""Keeping the methods of aggregates, sagas and projections from calling Ensue."""
 
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
@@ -14,8 +14,8 @@ class _OutOfBounds:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise InvalidState(
-            "The methods of an aggregate or saga cannot use the database or call another. "
-            "Return an event or command, and let a subscriber or command handler act on it."
+            "An aggregate, saga or projection cannot call Ensue, and so cannot reach another. "
+            "Let a subscriber or a command handler do that."
         )
 
 

@@ -121,6 +121,18 @@ def _catch_up(tx: Transaction, core: Core) -> int:
     return len(behind)
 
 
+def route_all(core: Core) -> int:
+    """Routes what has been committed, without waiting for a worker. Returns the last position."""
+    newest = core.database.read(lambda tx: tx.value("SELECT MAX(id) FROM ensue_events")) or 0
+    while (
+        0
+        < (core.database.read(lambda tx: tx.value(f"SELECT id {_UNROUTED} LIMIT 1")) or 0)
+        <= newest
+    ):
+        core.database.run(partial(_route, core=core))
+    return core.database.run(lambda tx: tx.lock("events"))
+
+
 def chores(core: Core) -> list[Chore]:
     behind = "SELECT 0 FROM ensue_subscriptions WHERE caught_up_to IS NOT NULL LIMIT 1"
     return [

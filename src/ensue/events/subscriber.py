@@ -45,6 +45,7 @@ class Subscriber(Handler):
         remember_scope(fn)
         self.familiar: Callable[[], Sequence[type[Event]]] = tuple
         """The app's own event classes, which come before other imported ones of the same name."""
+        self.check_depth: Callable[[StoredEvent], None] = lambda event: None
         self._classes: dict[tuple[str, str | None], type[Event] | None] = {}
         self._on = options.get("on")
         self.start = options.get("start", "now")
@@ -75,6 +76,11 @@ class Subscriber(Handler):
         if event is None:
             raise InvalidPayload(f"The event that job {run.id} was to deliver has been deleted.")
         return (self.event_from(run, event),)
+
+    def begin(self, run: Run) -> tuple[Any, ...]:
+        if run.loaded and run.loaded.context:
+            self.check_depth(run.loaded)
+        return self.decode(run)
 
     def event_from(self, run: Run, event: StoredEvent) -> Event:
         # Old and new code run together during a deploy, so another worker may do better.

@@ -1,9 +1,11 @@
 """`app.subscriptions`: what an operator can do to them."""
 
 import builtins
+from datetime import datetime
 from functools import partial
+from typing import Any
 
-from ensue.errors import NotFound
+from ensue.errors import ConfigurationError, InvalidState, NotFound
 from ensue.events import stored, subscriptions
 from ensue.events.subscriptions import Subscription
 from ensue.jobs.core import Core
@@ -11,11 +13,12 @@ from ensue.jobs.namespace import Jobs
 from ensue.jobs.transitions import BATCH
 from ensue.storage.transaction import Transaction
 from ensue.storage.twins import twin
+from ensue.times import stamp
 
 
 class Subscriptions:
     def __init__(self, core: Core) -> None:
-        self._database, self._jobs = core.database, Jobs(core)
+        self._core, self._database, self._jobs = core, core.database, Jobs(core)
 
     def list(self) -> builtins.list[Subscription]:
         """Those of every service that uses this database."""
@@ -36,7 +39,35 @@ class Subscriptions:
             cancelled += self._jobs.change("cancel", ids, by="with its subscription")
         return cancelled
 
+    def replay(self, subscriber: Any, *, after: int = 0, since: datetime | None = None) -> None:
+        """Gives one subscriber past events again, in order: those after a position, and from a
+        time. New ones wait until workers have caught it up.
+        """
+        name = next((h.name for h in self._core.handlers.values() if h.fn == subscriber), None)
+        name = name or str(subscriber).strip()
+        if type(after) is not int or after < 0:
+            raise ConfigurationError(f"after= is a position, from 0, not {after!r}.")
+        moment = None if since is None else stamp(since, "since=")
+        self._database.run(lambda tx: _rewind(tx, name, after, moment))
+
+    areplay = twin(replay)
     alist, aremove = twin(list), twin(remove)
+
+
+def _rewind(tx: Transaction, name: str, after: int, since: int | None) -> None:
+    last = tx.lock("events")
+    if (found := subscriptions.read(tx).get(name)) is None:
+        raise NotFound(f"There is no subscription {name!r}. See: ensue subscriptions")
+    if tx.rows("SELECT 1 FROM ensue_sagas WHERE name = :name LIMIT 1", name=name):
+        raise InvalidState(f"{name} is a saga. It would take each event for a new one.")
+    if since is not None:
+        sql = "SELECT MIN(position) - 1 FROM ensue_events WHERE created_at >= :since"
+        first = tx.value(sql, since=since)
+        after = max(after, last if first is None else first)
+    behind = last if found.caught_up_to is None else found.caught_up_to
+    sql = "UPDATE ensue_subscriptions SET caught_up_to = :after WHERE name = :name"
+    tx.execute(sql, after=min(after, behind), name=name)
+    tx.made_work = True
 
 
 def _narrow(tx: Transaction, name: str, event: str | None) -> tuple[list[str], set[str]]:

@@ -43,3 +43,14 @@ Table(
     Column("caught_up_to", BigInteger),  # a position, while it is still being given past events
     required("created_at", BigInteger),
 )
+
+Table(
+    "ensue_projections",
+    metadata,
+    Column("name", NAME, primary_key=True),
+    required("position", BigInteger, "0"),
+    required("queue", NAME),
+    required("priority", Integer),
+    required("job_id", BigInteger, "0"),  # the last one made to move it on
+    required("updated_at", BigInteger),
+)

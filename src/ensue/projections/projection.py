@@ -1,0 +1,155 @@
+"""Applying events to a projection, in the transaction that moves its checkpoint."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import starmap
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from ensue.commands.purity import pure
+from ensue.errors import ConfigurationError
+from ensue.events import stored
+from ensue.events.stored import StoredEvent
+from ensue.jobs.context import current_run
+from ensue.jobs.handler import Handler
+from ensue.jobs.options import HandlerOptions
+from ensue.jobs.run import Run
+from ensue.messages import Event
+from ensue.methods import Methods, handles
+from ensue.signatures import signature_of
+from ensue.storage.database import Database
+from ensue.storage.joined import Ambient
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+_PAGE, _SMALL = 2000, 4000
+_SECONDS_PER_TRANSACTION = 0.25
+_COLUMNS = stored.COLUMNS.replace(
+    "{raw_payload}", f"CASE WHEN length(payload) <= {_SMALL} THEN {{raw_payload}} END"
+)
+_BETWEEN = f"""SELECT {_COLUMNS} FROM ensue_events {{position_index}}
+    WHERE position > :after AND position <= :last ORDER BY position"""
+HEAD = "SELECT value FROM ensue_meta WHERE name = 'events'"
+_CHECKPOINT = "SELECT position FROM ensue_projections WHERE name = :name {for_update}"
+_MOVE = "UPDATE ensue_projections SET position = :position, updated_at = {now} WHERE name = :name"
+
+Reader = tuple[type[Event], Callable[..., object], bool]
+"""An event's class, the method for it, and whether that takes the envelope."""
+
+
+class Projection:
+    """Each `@handles` method takes an event and `tx`, and `envelope` if it wants that."""
+
+    def reset(self, tx: "Connection") -> None:
+        """Override this to delete all that the projection has written, for a rebuild."""
+        raise ConfigurationError(f"{type(self).__name__} needs a reset(self, tx) to be rebuilt.")
+
+
+class _FailedAt(Exception):
+    def __init__(self, position: int, error: Exception) -> None:
+        self.position, self.error = position, error
+
+
+class Projector(Handler):
+    """A job moves a projection on for a moment. So it has a job's retries, log and dead letter."""
+
+    kind = "projection"
+
+    def __init__(
+        self,
+        projection: Projection,
+        options: HandlerOptions,
+        database: Database,
+        familiar: Callable[[], Sequence[type[Event]]],
+    ) -> None:
+        super().__init__(self._run, "", options | {"transactional": True})
+        self.projection, self._database, self._familiar = projection, database, familiar
+        self.methods = Methods(type(projection), handles, Event)
+        self._readers: dict[tuple[str, str | None], Reader | None] = {}
+        if not self.methods:
+            raise ConfigurationError(f"The projection {self.name} has no @handles method.")
+        for method in self.methods:
+            if len(signature_of(method.bound).parameters) not in (2, 3):
+                raise ConfigurationError(
+                    f"Write {method.name}(self, event, tx), with or without envelope."
+                )
+
+    def decode(self, run: Run) -> tuple[Any, ...]:
+        return ()
+
+    def _run(self) -> None:
+        run = current_run.get()
+        assert run is not None and run.shared is not None
+        self.advance(run.shared)
+
+    def advance(self, tx: Ambient) -> int:
+        """Returns the position reached. It stops before an event that fails, unless that is the
+        first.
+        """
+        start, head = tx.value(_CHECKPOINT, name=self.name), tx.value(HEAD)
+        try:
+            with tx.connection.begin_nested():
+                reached = self._apply(tx, start, head, perf_counter() + _SECONDS_PER_TRANSACTION)
+        except _FailedAt as failure:
+            if failure.position <= start + 1:
+                raise failure.error from failure.error.__cause__
+            try:
+                reached = self._apply(tx, start, failure.position - 1, math.inf)
+            except _FailedAt as earlier:
+                raise earlier.error from earlier.error.__cause__
+        tx.execute(_MOVE, name=self.name, position=reached)
+        return reached
+
+    def rewind(self, tx: Ambient) -> None:
+        tx.value(_CHECKPOINT, name=self.name)
+        with pure(self._database):
+            self.projection.reset(tx.connection)
+        tx.execute(_MOVE, name=self.name, position=0)
+
+    def _apply(self, tx: Ambient, after: int, head: int, deadline: float) -> int:
+        connection, readers = tx.connection, self._readers
+        # Whatever a projection sent would be sent again by a rebuild.
+        with pure(self._database):
+            for event in _events(tx, after, head):
+                kind, position = (event.name, event.lineage), event.position or 0
+                if reader := readers[kind] if kind in readers else self._reader(event):
+                    cls, method, wants_envelope = reader
+                    if event.payload is None:
+                        event = stored.fetch(tx, [event.id])[event.id]
+                    try:
+                        if wants_envelope:
+                            method(self.projection, event.decode(cls), connection, event.envelope())
+                        else:
+                            method(self.projection, event.decode(cls), connection)
+                    except Exception as error:
+                        error.add_note(f"(at position {position}: {event.name}, event {event.id})")
+                        raise _FailedAt(position, error) from None
+                if perf_counter() > deadline:
+                    return position
+        return head
+
+    def _reader(self, event: StoredEvent) -> Reader | None:
+        types, reader = tuple(self.methods.by_type), None
+        cls = event.class_among((*types, *(c for c in self._familiar() if issubclass(c, types))))
+        if cls and (method := self.methods.taking(cls)):
+            names = list(signature_of(method.bound).parameters)
+            reader = cls, _in_our_order(method.fn, names), len(names) == 3
+        self._readers[event.name, event.lineage] = reader
+        return reader
+
+
+def _in_our_order(fn: Callable[..., object], names: list[str]) -> Callable[..., object]:
+    """Lets `envelope` come before `tx`, or by keyword."""
+    if "envelope" not in names:
+        return fn
+    tx_name = next(name for name in names[1:] if name != "envelope")
+    return lambda self, event, tx, envelope: fn(self, event, **{tx_name: tx}, envelope=envelope)
+
+
+def _events(tx: Ambient, after: int, head: int) -> Iterator[StoredEvent]:
+    """Large payloads are left out, to be fetched one at a time."""
+    for start in range(after, head, _PAGE):
+        yield from starmap(
+            StoredEvent, tx.rows(_BETWEEN, after=start, last=min(head, start + _PAGE))
+        )
