@@ -11,11 +11,12 @@ from ensue.actions.handlers import ActionHandler, encode_args, job_name
 from ensue.actions.search import UNFINISHED, USUAL_ORDER, WAITING, Action, Search, states_in
 from ensue.errors import ConfigurationError
 from ensue.inline.callbacks import check_hook_name
-from ensue.jobs import repairs, transitions
+from ensue.jobs import repairs
 from ensue.jobs.core import Core
 from ensue.jobs.intake import Enqueued, Intake
 from ensue.jobs.namespace import check_page
 from ensue.jobs.options import PRIORITY_LIMIT, JobOptions, check_filing, refuse_unknown
+from ensue.jobs.ties import ties_of
 from ensue.schedules import plans
 from ensue.schedules.plans import Timing, digest_of
 from ensue.schedules.records import Schedule, schedules_of
@@ -188,7 +189,7 @@ class Actions:
 
     def _cancel(self, tx: Transaction, job_ids: Iterable[int | None]) -> int:
         ids = sorted({job_id for job_id in job_ids if job_id})
-        waiting = [each.id for each in transitions.ties_of(tx, ids) if each.state in WAITING]
+        waiting = [each.id for each in ties_of(tx, ids) if each.state in WAITING]
         return repairs.cancel(tx, self._core, waiting, "by unschedule")
 
 
