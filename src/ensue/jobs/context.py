@@ -113,6 +113,7 @@ class JobContext:
             level, message = logging.WARNING, f"Only {MOST_LINES:,} lines an attempt are kept."
         if len(run.lines) <= MOST_LINES:
             run.lines.append(Line(perf_counter(), level, storable(str(message), LONGEST_LINE)))
+            run.weight += len(run.lines[-1].message)
 
 
 def _level(given: int | str) -> int:

@@ -100,6 +100,8 @@ class Run(Struct, eq=False):
     """Writes that commit with its success."""
     lines: list[Line] | None = None
     lines_written: int = 0
+    weight: int = 0
+    """Characters of result, messages and log that wait in memory to be stored."""
     progress: str | None = None
     progress_written: str | None = None
     cancelling: bool = False

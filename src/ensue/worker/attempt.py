@@ -117,8 +117,10 @@ class Attempts:
         try:
             if not messages:
                 run.result = encode_result(value, self._core.max_payload)
+                run.weight += len(run.result)
             elif len(messages) == len(items):
                 run.effects = [*run.effects, *self._core.outbox.prepare(messages)]
+                run.weight += sum(len(getattr(item, "payload", "")) for _, item in run.effects)
             else:
                 raise InvalidPayload("It mixes events with other values. Return one or the other.")
         except InvalidPayload as error:

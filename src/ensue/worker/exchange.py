@@ -63,6 +63,7 @@ class Exchange:
             if runs is None:
                 # Chores go first, since what they make ready may outrank what was ready before.
                 self._did_chores = any([self._do(chore) for chore in due])  # noqa: C419 - all of them
+                self._next_chore = math.inf  # one that is held up is polled for, not spun on
                 runs = self._database.run(swap)
         except DatabaseUnavailable:
             raise

@@ -43,6 +43,7 @@ class Holdings:
         """Gathers what has finished, and what has waited too long to start."""
         slots = self._slots
         finished = [slots.finished.popleft() for _ in range(len(slots.finished))]
+        slots.unstored = 0
         late = len([run for run in finished if run.late])  # their timeouts were counted
         self._late += late
         self.attempts += len(finished) - late

@@ -110,6 +110,7 @@ class Worker:
                 stack.enter_context(self._alarm.listening())
             stack.enter_context(self._slots.patrolled())
             self._presence.beat(self._holdings.ids)
+            stack.enter_context(self._presence.covered())
             lifecycle, runner = self._core.lifecycle, self._presence.name
             lifecycle.fire(RUN_BEGUN, runner)
             stack.callback(lambda: lifecycle.fire(RUN_ENDED, runner, self.attempts))

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from ensue.jobs.claim import Room
 from ensue.jobs.handler import Handler
 from ensue.jobs.run import Run
-from ensue.worker.slots import Slots
+from ensue.worker.slots import LARGEST_BATCH_BYTES, Slots
 
 _SECONDS_PER_SLOT = 0.025
 """The work that may wait for each slot: enough to outlast the next claim."""
-_LARGEST_CLAIM_BYTES = 8 * 2**20
 _SAMPLE = 64
 
 
@@ -19,10 +18,13 @@ class Pacing:
         self._costs: dict[Handler, float] = {}
 
     def learn(self, finished: Sequence[Run]) -> None:
+        """A heavy outcome counts as slow, so that few of its kind are claimed at once."""
+        per_byte = self._concurrency * _SECONDS_PER_SLOT / LARGEST_BATCH_BYTES
         times: dict[Handler, list[float]] = {}
         for run in finished:
             if run.started:
-                times.setdefault(run.handler, []).append(run.finished - run.started)
+                cost = run.finished - run.started + run.weight * per_byte
+                times.setdefault(run.handler, []).append(cost)
         for handler, taken in times.items():
             mean = max(sum(taken) / len(taken), 1e-6)
             self._costs[handler] = (mean + self._costs.get(handler, mean)) / 2
@@ -43,7 +45,7 @@ class Pacing:
             free_slots=slots.free,
             seconds=0 if two_waiting else self._concurrency * _SECONDS_PER_SLOT - expected,
             jobs=self._batch_size if most is None else min(self._batch_size, most),
-            size=_LARGEST_CLAIM_BYTES,
+            size=2 * LARGEST_BATCH_BYTES,
             costs=self._costs,
             holds_nothing=not held,
         )

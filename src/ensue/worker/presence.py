@@ -3,9 +3,12 @@
 import logging
 import os
 import socket
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
 from time import perf_counter
 
+from ensue.errors import DatabaseUnavailable
 from ensue.jobs import leases
 from ensue.jobs.core import Core
 from ensue.jobs.run import storable
@@ -15,6 +18,8 @@ from ensue.worker.settings import Settings
 log = logging.getLogger("ensue")
 
 _LONGEST_BEAT = 1.0
+_LONGEST_COVER = 300
+"""A loop that is stuck for longer is better given up for dead."""
 
 
 def runner_name(pid: int, token: str) -> str:
@@ -56,6 +61,24 @@ class Presence:
             log.warning("This worker lost its lease, and others may have repeated its jobs")
         s = self._settings
         return leases.register(tx, self._core, self.name, s.lease, s.concurrency, s.scope.queues)
+
+    @contextmanager
+    def covered(self) -> Iterator[None]:
+        """Renews the lease from a thread while the loop is held up, as by a slow hook."""
+        stop = Event()
+        thread = Thread(target=self._cover, args=(stop,), name="ensue-lease", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join(timeout=2)  # it may be waiting for a server that is away
+
+    def _cover(self, stop: Event) -> None:
+        while not stop.wait(self.interval):
+            if self.interval < perf_counter() - self.next_beat < _LONGEST_COVER and self.next_beat:
+                with suppress(DatabaseUnavailable):
+                    self._core.database.run(lambda tx: leases.renew(tx, self.id))
 
     def lost_contact(self) -> None:
         self._writable_since, self.next_beat = None, 0

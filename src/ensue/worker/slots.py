@@ -22,6 +22,8 @@ from ensue.jobs.run import Run
 from ensue.worker.attempt import Attempts
 from ensue.worker.event_loop import EventLoop
 
+LARGEST_BATCH_BYTES = 4 * 2**20
+
 _PATROL_INTERVAL = 0.02
 _TIME_TO_UNWIND = 2.0
 """How long a cancelled coroutine has before it is left behind, as a thread is at once."""
@@ -37,6 +39,7 @@ class Slots:
         self.running: dict[Run, None] = {}
         """Whoever pops a run, be it the runner or the watchdog, has its baton."""
         self.finished: deque[Run] = deque()
+        self.unstored = 0
         self.left_behind: set[Run] = set()
         """Still executing, though their outcomes have been given and their slots replaced."""
         self.stop_by = math.inf
@@ -157,10 +160,18 @@ class Slots:
             self._wake()
             return None
         self.finished.append(run)
+        if run.weight:
+            self._weigh(run)
         if following := self._next():
             following.started = now
             self.running[following] = None
         return following
+
+    def _weigh(self, run: Run) -> None:
+        """Gives back the backlog once the outcomes that wait to be stored take too much memory."""
+        self.unstored += run.weight
+        if self.unstored > 2 * LARGEST_BATCH_BYTES:
+            self._withheld.extend(self._unqueue(math.inf))
 
     def _patrol(self) -> None:
         while self._busy.wait() and not self._closed.wait(_PATROL_INTERVAL):

@@ -1,0 +1,49 @@
+"""A worker stays alive and small, whatever its handlers and hooks do."""
+
+from threading import Event
+
+from ensue import App, JobDied, Permanent
+from ensue.worker.slots import LARGEST_BATCH_BYTES
+from support import wait_until
+from support.watching import sql
+
+
+def test_a_slow_listener_does_not_cost_the_lease(app, engine, gate):
+    listening = Event()
+
+    @app.listener
+    def slow(event: JobDied) -> None:
+        listening.set()
+        gate.wait()
+
+    @app.task
+    def doomed() -> None:
+        raise Permanent
+
+    def seen_at():
+        return sql(engine, "SELECT seen_at FROM ensue_workers")[0][0]
+
+    doomed.enqueue()
+    with app.worker(lease=1):
+        assert listening.wait(30)
+        held_up_at = seen_at()
+        wait_until(lambda: seen_at() > held_up_at + 1_000_000)
+        gate.set()
+
+
+def test_large_results_are_stored_a_few_at_a_time(tmp_path):
+    app, unstored, most = App(f"sqlite:///{tmp_path}/a.db"), set(), [0]
+    app.hooks.add_action("ensue_job_started", lambda job_id: unstored.add(job_id))
+    app.hooks.add_action("ensue_job_succeeded", lambda job_id: unstored.discard(job_id))
+
+    @app.task
+    def render(size: int) -> str:
+        most[0] = max(most[0], len(unstored)) if size else 0
+        return "x" * size
+
+    render.enqueue_many([(0,)] * 20)
+    render.using(priority=-1).enqueue_many([(10**6,)] * 120)
+    app.drain()
+    assert app.jobs.count(state="succeeded") == 140
+    assert most[0] <= 20 + 5 * LARGEST_BATCH_BYTES // 10**6
+    app.close()
