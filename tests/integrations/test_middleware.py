@@ -108,9 +108,10 @@ def test_a_job_may_outlast_its_runs_time(app, work):
     release = threading.Event()
     app.task(name="hold")(lambda: release.wait(60)).enqueue()
     after = work.enqueue()
-    with under_wsgiref(app, max_time=1, concurrency=1) as (site, port):
+    with under_wsgiref(app, max_time=1, concurrency=1) as (_, port):
         get(port)
-        wait_until(lambda: site._runs._worker and site._runs._worker._stopping)
+        started = wait_until(lambda: app.jobs.get(1).started_at)
+        wait_until(lambda: (app.status().time - started).total_seconds() > 1.5)
         release.set()
         assert app.jobs.wait(after.id, 30).state == "succeeded"
     assert [line.kind for line in app.jobs.log(1)] == ["created", "started", "completed"]
@@ -238,3 +239,30 @@ def test_forked_processes_share_one_turn_and_give_back_their_jobs_at_exit(projec
     assert len(list(here.glob("run-*"))) == 1
     left = site.app.jobs.get(job.id)
     assert (left.state in ("ready", "scheduled"), left.attempts) == (True, 0)
+
+
+def visit(site):
+    body = site({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, lambda *_: None)
+    list(body)
+    body.close()
+
+
+def test_services_that_share_a_database_do_not_take_each_others_turns(url):
+    with ExitStack() as stack:
+        for name in ("a", "b"):
+            app = stack.enter_context(closing(App(url)))
+            job = app.task(lambda: None, name=name).enqueue()
+            visit(stack.enter_context(closing(WSGIMiddleware(wsgi_site, app))))
+            assert app.jobs.wait(job.id, timeout=30).state == "succeeded"
+
+
+@pytest.mark.only("sqlite")
+def test_a_long_job_does_not_keep_a_run_from_other_jobs(app, work):
+    began, release = threading.Event(), threading.Event()
+    app.task(lambda: began.set() or release.wait(60), name="long").enqueue()
+    quick = app.task(lambda: None, name="quick")
+    with closing(WSGIMiddleware(wsgi_site, app, max_time=3)) as site:
+        visit(site)
+        assert began.wait(30)
+        assert app.jobs.wait(quick.using(delay=4).enqueue().id, timeout=30).state == "succeeded"
+        release.set()

@@ -136,3 +136,19 @@ def test_every_call_has_an_async_twin(app, work):
         await app.aclose()
 
     asyncio.run(main())
+
+
+def test_a_search_finds_text_as_it_was_typed(app):
+    note = app.task(lambda text: None, name="note")
+    ids = [note.enqueue(text).id for text in ('say "Z"', "C:\\tmp", "Émile [^*] ?")]
+    for search, job_id in zip(('"z"', "c:\\TMP", "éMILE [^*] ?"), ids, strict=True):
+        assert [job.id for job in app.jobs.list(search=search)] == [job_id]
+    with pytest.raises(ConfigurationError, match="pass None"):
+        app.jobs.cancel_all(search=" ")
+
+
+def test_jobs_that_a_worker_has_left_out_by_name_show_as_unserved(app):
+    app.task(lambda: None, name="taken")
+    app.task(lambda: None, name="left").enqueue()
+    with app.worker(names="taken"):
+        assert [each.name for each in app.status().unserved] == ["left"]

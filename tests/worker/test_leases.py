@@ -157,3 +157,16 @@ def test_a_new_worker_rescues_nobody_until_it_has_watched_for_a_whole_lease(app,
     assert app.drain(lease=2) == 1
     (rescue,) = [line for line in app.jobs.log(job.id) if line.kind == "interrupted"]
     assert (rescue.time - began).total_seconds() >= 0.99
+
+
+def test_short_runs_together_rescue_the_jobs_of_a_killed_one(app, engine, url):
+    work = app.task(lambda: None, name="work")
+    with ensue.testing.isolated(app, url) as t:
+        job = work.enqueue()
+        columns = "id, name, started_at, seen_at, lease, concurrency, handlers"
+        sql(engine, f"INSERT INTO ensue_workers ({columns}) VALUES (7, 'x', 1, 1, 30e6, 1, '[]')")
+        sql(engine, "UPDATE ensue_jobs SET state = 'running', worker_id = 7, claim = 7")
+        for elapsed, state in [(0, "running"), (40, "running"), (30, "ready")]:
+            t.advance(elapsed)
+            app.drain(max_time=0)
+            assert app.jobs.get(job.id).state == state

@@ -1,12 +1,15 @@
 """Bounded runs in the background of a web server, for hosts that can keep no worker."""
 
 import atexit
+import hashlib
 import logging
 import os
 from collections.abc import Callable
 from contextvars import Context
 from threading import Event, Lock, Thread
 from time import perf_counter
+
+import msgspec
 
 from ensue.errors import EnsueError
 from ensue.jobs.core import Core
@@ -21,14 +24,14 @@ DEFAULTS: WorkerOptions = {
     "max_time": 30,
     "max_memory": "90%",
     "concurrency": 4,
-    # A run must outlast its predecessor's lease to rescue that one's jobs.
+    # So that one run is long enough to rescue its predecessor's jobs.
     "lease": 20,
     # A thread cannot be stopped, so a job that was given back would run twice at once.
     "grace": 86_400,
 }
 
 _GRACE_AT_EXIT, _TIME_TO_STORE = 2.0, 3.0
-_SINCE_LAST = "SELECT {now} - value FROM ensue_meta WHERE name = 'web_run'"
+_SINCE_LAST = "SELECT {now} - value FROM ensue_meta WHERE name = :name"
 
 
 class Runs:
@@ -42,6 +45,14 @@ class Runs:
         self._worker: Worker | None = None
         self._pid = os.getpid()
         atexit.register(self.close)
+
+    @property
+    def _turns(self) -> str:
+        """Only processes that would run the same jobs take turns with each other."""
+        work = msgspec.json.encode(
+            [sorted(self._core.handlers), self._settings.scope], order="sorted"
+        )
+        return f"web_run:{hashlib.sha256(work).hexdigest()[:16]}"
 
     @property
     def due(self) -> bool:
@@ -84,11 +95,11 @@ class Runs:
             return
         self._ask_at = began + self._every
         try:
-            if wait := database.run(_turn_taker(self._every)):
+            if wait := database.run(_turn_taker(self._turns, self._every)):
                 self._ask_at = perf_counter() + wait
                 return
             while self._run():
-                database.run(_turn_taker(0))  # keeps the other processes out meanwhile
+                database.run(_turn_taker(self._turns, 0))  # keeps the other processes out meanwhile
         except Exception as error:
             self._pinged = False
             log.warning("A run failed: %s", error, exc_info=not isinstance(error, EnsueError))
@@ -96,13 +107,13 @@ class Runs:
     def _run(self) -> bool:
         """Returns whether to go on."""
         self._pinged = False
-        self._worker = worker = Worker(self._core, self._settings, Until.NOTHING_DUE)
+        self._worker = worker = Worker(self._core, self._settings, Until.NOTHING_DUE, lingers=True)
         if not self._closed.is_set():
             worker.run()
         return worker.attempts > 0 and not (worker.ran_dry or worker.outgrown)
 
 
-def _turn_taker(every: float) -> Callable[[Transaction], float]:
+def _turn_taker(name: str, every: float) -> Callable[[Transaction], float]:
     def wait_left(since: int | None) -> float:
         if since is None or since < 0:  # the clock was put back
             return 0
@@ -110,14 +121,14 @@ def _turn_taker(every: float) -> Callable[[Transaction], float]:
 
     def take(tx: Transaction) -> float:
         """Records that a run begins, or else returns how long until one may."""
-        if wait := wait_left(tx.value(_SINCE_LAST)):
+        if wait := wait_left(tx.value(_SINCE_LAST, name=name)):
             return wait
         tx.lock("schema")  # our own row may not exist yet
-        since = tx.value(_SINCE_LAST)
+        since = tx.value(_SINCE_LAST, name=name)
         if since is None:
-            tx.execute("INSERT INTO ensue_meta (name, value) VALUES ('web_run', {now})")
+            tx.execute("INSERT INTO ensue_meta (name, value) VALUES (:name, {now})", name=name)
         elif not wait_left(since):
-            tx.execute("UPDATE ensue_meta SET value = {now} WHERE name = 'web_run'")
+            tx.execute("UPDATE ensue_meta SET value = {now} WHERE name = :name", name=name)
         return wait_left(since)
 
     return take

@@ -9,7 +9,10 @@ from ensue.jobs.core import Core
 from ensue.jobs.options import refuse_unknown
 from ensue.jobs.records import HISTORY_STATES, STATES
 from ensue.jobs.run import storable
+from ensue.storage.dialects.base import Dialect, to_json
 from ensue.times import stamp
+
+_LONGEST_SEARCH = 500
 
 
 class Filters(TypedDict, total=False):
@@ -50,8 +53,8 @@ class Selection:
             self._conditions.append(f"run_at >= {self._bind(stamp(since, 'since='))}")
         if (until := filters.get("until")) is not None:
             self._conditions.append(f"run_at <= {self._bind(stamp(until, 'until='))}")
-        if search := str(filters.get("search") or "").strip():
-            self._search(search)
+        if (search := filters.get("search")) is not None:
+            self._search(core.database.pool.dialect, str(search).strip())
 
     def where(self, *only: str) -> dict[str, str]:
         """The condition for each table that can hold a match, in the `only` states if given."""
@@ -75,14 +78,18 @@ class Selection:
         if values:
             self._conditions.append(f"{column} IN ({', '.join(map(self._bind, values))})")
 
-    def _search(self, text: str) -> None:
-        for special in "!%_":
-            text = text.replace(special, f"!{special}")
-        pattern = self._bind(f"%{text}%")
+    def _search(self, dialect: Dialect, text: str) -> None:
+        if not 0 < len(text) <= _LONGEST_SEARCH:
+            raise ConfigurationError(
+                f"search= takes 1 to {_LONGEST_SEARCH} characters. To match everything, pass None."
+            )
         event = "(SELECT e.payload FROM ensue_events e WHERE e.id = event_id)"
-        places = ("name", f"COALESCE(payload, {event})", "error")
-        likes = (f"lower({place}) LIKE lower({pattern}) ESCAPE '!'" for place in places)
-        self._conditions.append(f"({' OR '.join(likes)})")
+        payload, as_stored = f"COALESCE(payload, {event})", to_json(storable(text))[1:-1]
+        places = {("name", text), ("error", text), (payload, text), (payload, as_stored)}
+        tests = (
+            dialect.contains(place, storable(each), self._bind) for place, each in sorted(places)
+        )
+        self._conditions.append(f"({' OR '.join(tests)})")
 
 
 def check_id(given: object, what: str) -> int:

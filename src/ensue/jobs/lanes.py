@@ -38,6 +38,9 @@ class Scope(Struct, frozen=True):
     exclude_groups: frozenset[str] | None = None
     job_id: int | None = None
 
+    def takes(self, name: str, handler: Handler) -> bool:
+        return self.names is None or not self.names.isdisjoint((name, handler.name))
+
     def condition(self) -> tuple[str, dict[str, object]]:
         """SQL for the part that the claim index cannot serve."""
         sql, params = " AND FALSE" * (self.groups == frozenset()), dict[str, object]()
@@ -100,8 +103,7 @@ class Lanes:
         handler, scope = self._core.handlers.get(name), self._scope
         if handler is None or (scope.queues is not None and queue not in scope.queues):
             return None
-        named = scope.names is None or not scope.names.isdisjoint((name, handler.name))
-        return handler if named else None
+        return handler if scope.takes(name, handler) else None
 
     def all_of(self, tx: Transaction, key: str, handler: Handler) -> Iterator[list[Lane]]:
         """A lane's tenants as they are now, a few at a time, whatever the last survey saw."""

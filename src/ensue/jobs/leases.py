@@ -1,12 +1,12 @@
 """Workers' heartbeats, and rescuing the jobs of those that fall silent."""
 
 import logging
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import pairwise, starmap
 
 from ensue.jobs import log, transitions
 from ensue.jobs.core import Chore, Core
-from ensue.jobs.lanes import keys_in
+from ensue.jobs.lanes import Scope, keys_in
 from ensue.jobs.suspects import SUSPECT_AFTER
 from ensue.storage.dialects.base import to_json
 from ensue.storage.statements import Delete, Insert, Select, Update, bound
@@ -30,6 +30,7 @@ _REGISTER = Insert(
 )
 _SILENT = "seen_at + lease < {now}"
 _LOCK_SILENT = Select("ensue_workers", "id, name", "{skip_locked}", where=_SILENT)
+_DOUBT = Update("ensue_workers", "doubted_at = {now}", where="doubted_at IS NULL")
 _FORGET = Delete("ensue_workers")
 _LOCK_HELD = Select(
     "ensue_jobs",
@@ -47,20 +48,21 @@ def register(
     name: str,
     lease: float,
     concurrency: int,
-    queues: Collection[str] | None,
+    scope: Scope,
 ) -> int:
     columns = {
         "lease": microseconds(lease),
         "concurrency": concurrency,
-        "handlers": to_json(sorted(core.handlers)),
-        "queues": None if queues is None else to_json(sorted(queues)),
+        "handlers": to_json(sorted(n for n, h in core.handlers.items() if scope.takes(n, h))),
+        "queues": None if scope.queues is None else to_json(sorted(scope.queues)),
     }
     return tx.insert(_REGISTER, columns, [name])[0]
 
 
 def renew(tx: Transaction, worker_id: int) -> bool:
     """False if the worker has been given up for dead."""
-    return bool(tx.execute("UPDATE ensue_workers SET seen_at = {now} WHERE id = :id", id=worker_id))
+    sql = "UPDATE ensue_workers SET seen_at = {now}, doubted_at = NULL WHERE id = :id"
+    return bool(tx.execute(sql, id=worker_id))
 
 
 def retire(tx: Transaction, worker_id: int) -> None:
@@ -101,15 +103,19 @@ def in_flight(
     return any(awaits(lane, state) if lane else state for lane, state in found)
 
 
-def rescue(tx: Transaction, core: Core, watched: float) -> int:
+def rescue(tx: Transaction, core: Core, watched: float, *, brief: bool) -> int:
     """Frees the jobs of silent workers.
 
     Silence proves nothing if the database was away, so only workers whose whole lease fits into
-    the `watched` seconds for which the caller has been able to write are given up.
+    the `watched` seconds for which the caller has been able to write are given up. A `brief`
+    caller may never watch that long. It notes its doubt, which counts once it is two leases old.
     """
-    sql = f"SELECT id FROM ensue_workers WHERE {_SILENT} AND lease <= :watched"
-    silent = tx.column(sql, watched=microseconds(watched))
-    return _give_up(tx, core, dict(map(tuple, tx.select(_LOCK_SILENT, silent))))
+    long_doubted = "OR doubted_at + 2 * lease < {now}" if brief else ""
+    sql = f"SELECT id, lease <= :watched {long_doubted} FROM ensue_workers WHERE {_SILENT}"
+    silent = tx.rows(sql, watched=microseconds(watched))
+    locked = dict(map(tuple, tx.select(_LOCK_SILENT, [i for i, sure in silent if sure or brief])))
+    tx.change(_DOUBT, list(locked))
+    return _give_up(tx, core, {i: locked[i] for i, sure in silent if sure and i in locked})
 
 
 def rescue_now(tx: Transaction, core: Core, name: str) -> int:

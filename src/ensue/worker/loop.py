@@ -32,7 +32,7 @@ MOST_HUNG = 32
 
 _LONGEST_UNSTORED = 0.05
 _TIME_TO_EXIT, _TIME_TO_STORE = 1.0, 4.0
-_FIRST_PAUSE = 0.05
+_FIRST_PAUSE, _LONG = 0.05, 0.5
 _TIME_TO_SETTLE = 60.0
 """A process that outgrows its memory bound this soon, with no job to blame, never fitted it."""
 
@@ -61,7 +61,9 @@ class Worker:
         loop: asyncio.AbstractEventLoop | None = None,
         on_error: Callable[[BaseException], object] | None = None,
         claimer: Claimer | None = None,
+        lingers: bool = False,
     ) -> None:
+        """One that `lingers` goes on claiming past its time, while a long job keeps it anyway."""
         if core.database.ambient:
             raise InvalidState(
                 "A worker cannot see this open transaction. Start it after the block."
@@ -75,13 +77,14 @@ class Worker:
         self._core, self._settings, self._until = core, settings, until
         self._supervised = supervisor_token is not None
         self._loop, self._alarm = EventLoop(loop), Alarm(core.database)
-        self._presence = Presence(core, settings, supervisor_token or secrets.token_hex(3))
+        token = supervisor_token or secrets.token_hex(3)
+        self._presence = Presence(core, settings, token, brief=until is not Until.STOPPED)
         claimer = claimer or Claimer(core, settings.scope, settings.concurrency)
         self._exchange = Exchange(core, self._presence, claimer)
         attempts = Attempts(core, on_error)
         self._slots = Slots(settings.concurrency, attempts, self._loop, self._alarm.ring)
         self._holdings = Holdings(settings, self._slots)
-        self._work_until = math.inf
+        self._work_until, self._lingers = math.inf, lingers
 
     @property
     def attempts(self) -> int:
@@ -129,6 +132,9 @@ class Worker:
             raise _never_fitted(self._excess_memory() or "This process passed its max_memory")
 
     def _work(self) -> None:
+        now = perf_counter()
+        if self._lingers and any(now - run.started > _LONG for run in self._slots.running.copy()):
+            self._work_until = max(self._work_until, now + 3 * _LONG)
         if self._cycle():
             self._alarm.hurry()
         elif not self._holdings and self._is_done():

@@ -21,13 +21,16 @@ class Pacing:
         """A heavy outcome counts as slow, so that few of its kind are claimed at once."""
         per_byte = self._concurrency * _SECONDS_PER_SLOT / LARGEST_BATCH_BYTES
         times: dict[Handler, list[float]] = {}
-        for run in finished:
+        for run in finished[:: len(finished) // _SAMPLE | 1] if self._knows(finished) else finished:
             if run.started:
                 cost = run.finished - run.started + run.weight * per_byte
                 times.setdefault(run.handler, []).append(cost)
         for handler, taken in times.items():
             mean = max(sum(taken) / len(taken), 1e-6)
             self._costs[handler] = (mean + self._costs.get(handler, mean)) / 2
+
+    def _knows(self, runs: Sequence[Run]) -> bool:
+        return self._costs.keys() >= {run.handler for run in runs}
 
     def forget(self, stalled: Sequence[Run]) -> None:
         """These waited too long for a slot, or caused the wait, so their figures were wrong."""

@@ -28,8 +28,8 @@ def runner_name(pid: int, token: str) -> str:
 
 
 class Presence:
-    def __init__(self, core: Core, settings: Settings, token: str) -> None:
-        self._core, self._settings = core, settings
+    def __init__(self, core: Core, settings: Settings, token: str, *, brief: bool) -> None:
+        self._core, self._settings, self._brief = core, settings, brief
         self.name = runner_name(os.getpid(), token)
         self.id = 0
         self.interval = min(settings.lease / 5, _LONGEST_BEAT)
@@ -48,7 +48,7 @@ class Presence:
 
         def sweep(tx: Transaction) -> int:
             leases.reconcile(tx, self.id, held)
-            return leases.rescue(tx, self._core, watched)
+            return leases.rescue(tx, self._core, watched, brief=self._brief)
 
         if rescued := self._core.database.run(sweep):
             log.warning("Rescued %d jobs from workers that fell silent", rescued)
@@ -60,7 +60,7 @@ class Presence:
         if self.id:
             log.warning("This worker lost its lease, and others may have repeated its jobs")
         s = self._settings
-        return leases.register(tx, self._core, self.name, s.lease, s.concurrency, s.scope.queues)
+        return leases.register(tx, self._core, self.name, s.lease, s.concurrency, s.scope)
 
     @contextmanager
     def covered(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from threading import Event
 from typing import Any, ClassVar, Literal
 
@@ -127,6 +127,11 @@ class Dialect(ABC):
         self._compiled[key] = compiled
         return compiled
 
+    def contains(self, column: str, text: str, bind: Callable[[str], str]) -> str:
+        """A condition that `column` has `text` in it, in any letter case."""
+        pattern = bind("%" + re.sub("[!%_]", r"!\g<0>", text) + "%")
+        return f"lower({column}) LIKE lower({pattern}) ESCAPE '!'"
+
     def lock_schema(self, tx: Transaction) -> None:
         tx.execute("{schema_lock}")
 
@@ -217,6 +222,11 @@ def copy_sql(shape: Move, source: str) -> str:
 def rename_parameters(sql: str, names: Sequence[str], replacement: str) -> str:
     """Replaces each parameter in `names` by `replacement`, formatted with its name."""
     return _PARAMETER.sub(lambda m: replacement.format(m[1]) if m[1] in names else m[0], sql)
+
+
+def spellings(text: str) -> list[str]:
+    """For each character, itself in both letter cases."""
+    return ["".join(sorted({e for e in (c, c.lower(), c.upper()) if len(e) == 1})) for c in text]
 
 
 def paths(count: int) -> list[str]:

@@ -1,6 +1,7 @@
 """PostgreSQL, through psycopg 3."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from threading import Event
 from time import perf_counter
 from typing import Any, ClassVar
@@ -14,6 +15,7 @@ from ensue.storage.dialects.base import (
     copy_sql,
     insert_parts,
     rename_parameters,
+    spellings,
     to_json,
 )
 from ensue.storage.schema import TEXT_COLUMNS
@@ -98,6 +100,12 @@ class PostgreSQL(Dialect):
         while not stop.is_set():
             for _ in connection.notifies(timeout=0.25, stop_after=1):
                 yield
+
+    def contains(self, column: str, text: str, bind: Callable[[str], str]) -> str:
+        if text.isascii():  # which is all that lower() knows in the C locale
+            return super().contains(column, text, bind)
+        parts = (f"[{each}]" if len(each) > 1 else re.escape(each) for each in spellings(text))
+        return f"{column} ~ {bind(''.join(parts))}"
 
     def _bind(self, names: Sequence[str], columns: Columns) -> dict[str, str]:
         return {

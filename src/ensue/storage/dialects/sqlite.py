@@ -2,7 +2,7 @@
 
 import sqlite3
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from threading import Event
 from time import perf_counter, sleep
@@ -11,7 +11,15 @@ from typing import Any, ClassVar
 from sqlalchemy import URL, Connection
 
 from ensue.errors import ConfigurationError
-from ensue.storage.dialects.base import Columns, Dialect, Trouble, copy_sql, insert_parts, paths
+from ensue.storage.dialects.base import (
+    Columns,
+    Dialect,
+    Trouble,
+    copy_sql,
+    insert_parts,
+    paths,
+    spellings,
+)
 from ensue.storage.dialects.sqlite_turns import BUSY_TIMEOUT, Turns
 from ensue.storage.dialects.sqlite_wal import WAL_LIMIT, Checkpointer
 from ensue.storage.statements import Batch, Each, Insert, Move, Select, Update
@@ -80,6 +88,9 @@ class SQLite(Dialect):
                     raise
                 sleep(0.005)
         connection.execute("PRAGMA synchronous = FULL")
+        # A batch outgrows the default cache, and would spill its undo log to a temporary file.
+        connection.execute("PRAGMA cache_size = -8000")
+        connection.execute("PRAGMA temp_store = MEMORY")
         connection.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}")
 
     def adopt(self, connection: Connection, *, writing: bool) -> None:
@@ -124,6 +135,12 @@ class SQLite(Dialect):
 
     def close(self) -> None:
         self._checkpointer.close()
+
+    def contains(self, column: str, text: str, bind: Callable[[str], str]) -> str:
+        if text.isascii():  # which is all that SQLite's lower() knows
+            return super().contains(column, text, bind)
+        classes = (each if each == "^" else f"[{each}]" for each in spellings(text))
+        return f"{column} GLOB {bind('*' + ''.join(classes) + '*')}"
 
     def _render(self, shape: Batch) -> str:
         table, key = shape.table, shape.key

@@ -136,6 +136,7 @@ Table(
     required("name", NAME),
     required("started_at", BigInteger),
     required("seen_at", BigInteger),
+    Column("doubted_at", BigInteger),
     required("lease", BigInteger),
     required("concurrency", Integer),
     required("handlers", TEXT),
