@@ -28,6 +28,7 @@ class Timer(msgspec.Struct):
 class Book(msgspec.Struct, omit_defaults=True):
     phase: Phase = "waiting"
     key: Any = None
+    key_types: list[str] = []
     revision: int = 1
     reason: str | None = None
     stuck_on: int | None = None
@@ -41,7 +42,18 @@ class Book(msgspec.Struct, omit_defaults=True):
     """Their names, by job, until they end."""
     timers: dict[str, Timer] = {}
     compensations: list[Sending] = []
-    undoing: int | None = None
+    undoing: tuple[int, str] | None = None
+    """The job and name of the compensation that has been sent."""
+    given_up: dict[int, str] = {}
+    """Compensations that were cancelled, by job."""
+
+    @property
+    def ended(self) -> bool:
+        return self.phase not in ("waiting", "running")
+
+    @property
+    def shortfall(self) -> str | None:
+        return f"Not compensated: {', '.join(self.given_up.values())}" if self.given_up else None
 
 
 class Signal(msgspec.Struct, omit_defaults=True):
@@ -54,6 +66,7 @@ class Signal(msgspec.Struct, omit_defaults=True):
     revision: int = 1
     timer: str | None = None
     token: str | None = None
+    gave_way: bool = False
 
 
 @dataclass(eq=False)

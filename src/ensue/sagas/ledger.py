@@ -39,8 +39,9 @@ _NOTE = Insert(
     returns_ids=False,
 )
 _UNFINISHED = Select("ensue_jobs", "id", where="(state <> 'dead') IS TRUE")
-_LOCK = Select("ensue_jobs", "id, state", "{skip_locked}", where="(state <> 'dead') IS TRUE")
+_LOCK = Select("ensue_jobs", "id, state", "{skip_locked}")
 _NO_RETRY = Update("ensue_jobs", "cancelling = 2", where="cancelling = 0")
+_ABORTED = "Cancelled, as its saga was aborted"
 
 
 class Ledger:
@@ -109,10 +110,17 @@ class Ledger:
         book.reason = storable(reason, 1000)
         unfinished = self._tx.select(_UNFINISHED, list(book.commands))
         book.commands = {job_id: book.commands[job_id] for (job_id,) in unfinished}
-        self._unwanted |= dict.fromkeys(book.commands, "Cancelled, as its saga was aborted")
+        self._unwanted |= dict.fromkeys(book.commands, _ABORTED)
         self.compensate(saga)
 
+    def refuse_retry(self, saga: Instance, job_id: int, name: str) -> None:
+        """A command that ran after its compensation would never be undone."""
+        self._unwanted[job_id] = _ABORTED
+        self.note(saga, "refused", f"{name} cannot be retried after the abort", job_id)
+
     def _end(self, saga: Instance, phase: instances.Phase, message: str) -> None:
+        if saga.book.stuck_on:  # a dead step would hold the key for ever
+            self._unwanted[saga.book.stuck_on] = _ABORTED
         saga.book.phase, saga.book.stuck_on, saga.book.parked = phase, None, []
         self.note(saga, phase, message)
         for name in list(saga.book.timers):
@@ -125,11 +133,11 @@ class Ledger:
             return
         if not book.compensations:
             book.phase = "aborted"
-            self.note(saga, "aborted", "Everything has been compensated")
+            self.note(saga, "aborted", book.shortfall or "Everything has been compensated")
             return
-        book.undoing = 0
         job = msgspec.structs.replace(book.compensations.pop(), saga_key=saga.saga_key)
-        self.send(saga, job, "compensation", lambda job_id: setattr(book, "undoing", job_id))
+        book.undoing = 0, job.label
+        self.send(saga, job, "compensation", lambda i: setattr(book, "undoing", (i, job.label)))
 
     def store(self) -> None:
         tx = self._tx

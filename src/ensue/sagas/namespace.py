@@ -15,6 +15,7 @@ from ensue.jobs.core import Core
 from ensue.jobs.namespace import check_page
 from ensue.jobs.run import storable
 from ensue.sagas import instance as instances
+from ensue.sagas import keys
 from ensue.sagas.instance import Instance
 from ensue.sagas.ledger import ledger
 from ensue.sagas.saga import Saga, Step
@@ -37,13 +38,17 @@ class SagaRecord(Struct, Generic[S], frozen=True, kw_only=True):
     state: S
     """Plain JSON if this process has no class that it fits."""
     reason: str | None
-    """Why it was aborted."""
+    """Why it was aborted, and which compensations were given up."""
     stuck_on: int | None
     """The dead job that is holding it up."""
     timeouts: dict[str, int]
     """The job of each one that is set, by name."""
     compensations: builtins.list[str]
     """Those not yet sent, in the order in which they would be."""
+    waiting_for: builtins.list[int]
+    """The jobs that must end before it compensates any further."""
+    given_up: builtins.list[str]
+    """Compensations that were cancelled, so that their steps remain done."""
     created_at: datetime
     updated_at: datetime
 
@@ -95,6 +100,7 @@ class Sagas:
         """Retries the step or compensation that a stuck instance is waiting on."""
 
         def work(tx: Transaction) -> Instance:
+            tx.lock("keys")
             found = self._find(tx, saga, key)
             if not found.book.stuck_on:
                 raise InvalidState(f"{found.saga_key} is {found.status}, so it needs no resuming.")
@@ -111,14 +117,13 @@ class Sagas:
         def work(tx: Transaction) -> Instance:
             tx.lock("keys")
             found = self._find(tx, saga, key)
-            stuck_on, active = found.book.stuck_on, found.book.phase in ("waiting", "running")
-            if not (active or stuck_on or found.book.phase == "compensating"):
+            if found.book.phase in ("finished", "aborted"):
                 raise InvalidState(f"{found.saga_key} is {found.status}, so it cannot be aborted.")
-            if active:
+            if not found.book.ended:
                 with ledger(tx, self._core, [found.saga_key]) as book:
                     book.abort(book.open(found.saga_key, found.name), reason or f"Aborted {by}")
-            if stuck_on:
-                repairs.cancel(tx, self._core, [stuck_on], by)
+            elif found.book.stuck_on:
+                repairs.cancel(tx, self._core, [found.book.stuck_on], by)
             return self._find(tx, saga, key)
 
         return self._record(self._database.run(work))
@@ -154,19 +159,23 @@ class Sagas:
         key = found.saga_key.removeprefix(f"{found.name}:") if book.key is None else book.key
         state = decode_plain(found.state or "{}")
         if isinstance(handler, SagaHandler):
+            key = keys.restore(key, book.key_types, handler.script.types)
             with suppress(EnsueError):
                 state = decode_state(handler.script.cls, found.state or "{}", book.revision)
                 vars(state)["step_in_progress"] = Step(key)
+        awaited = [book.undoing[0]] if book.undoing else [*book.commands]
         return SagaRecord(
             id=found.id,
             name=found.name,
             key=key,
             status=found.status,
             state=state,
-            reason=book.reason,
+            reason=". ".join(filter(None, (book.reason, book.shortfall))) or None,
             stuck_on=book.stuck_on,
             timeouts={name: timer.job_id for name, timer in book.timers.items()},
             compensations=[each.label for each in reversed(book.compensations)],
+            waiting_for=awaited if book.phase == "compensating" else [],
+            given_up=[*book.given_up.values()],
             created_at=instant(found.created_at),
             updated_at=instant(found.updated_at),
         )

@@ -25,9 +25,12 @@ class Outcome:
     """Kind, message and event."""
     parked: int | None = None
     fired: str | None = None
+    requeued: Sending | None = None
+    """The timeout that fired, for the back of the line."""
     # The rest is set only if the saga's methods ran.
     state: str | None = None
     key: Any = None
+    key_types: list[str] = field(default_factory=list)
     revision: int = 1
     failures_to: Route | None = None
     done_once: list[str] = field(default_factory=list)
@@ -54,6 +57,8 @@ class Recorder:
 
 
 def _record(book: Ledger, saga: Instance, outcome: Outcome) -> None:
+    if saga.book.stuck_on == outcome.job_id:  # it timed out, and then succeeded after all
+        saga.book.stuck_on = None
     for kind, message, event_id in outcome.notes:
         book.note(saga, kind, message, outcome.job_id, event_id)
     if outcome.parked:
@@ -61,6 +66,9 @@ def _record(book: Ledger, saga: Instance, outcome: Outcome) -> None:
         if len(saga.book.parked) > MOST_PARKED:
             message = f"Only the last {MOST_PARKED:,} early events are kept"
             book.note(saga, "expired", message, event_id=saga.book.parked.pop(0))
+    if outcome.fired and outcome.requeued:
+        timer = saga.book.timers[outcome.fired]
+        book.send(saga, outcome.requeued, None, partial(setattr, timer, "job_id"))
     if outcome.state is not None:
         _keep_state(saga, outcome)
         _act(book, saga, outcome)
@@ -70,7 +78,7 @@ def _keep_state(saga: Instance, outcome: Outcome) -> None:
     saga.state, book = outcome.state, saga.book
     book.phase, book.parked, book.key = "running", [], outcome.key
     book.revision, book.failures_to = outcome.revision, outcome.failures_to
-    book.done_once = outcome.done_once
+    book.done_once, book.key_types = outcome.done_once, outcome.key_types
     book.compensations += outcome.compensations
     book.timers.pop(outcome.fired or "", None)
 

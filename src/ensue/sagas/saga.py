@@ -1,5 +1,6 @@
 """What a saga's author writes against. It needs no database."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, dataclass_transform
 
@@ -7,6 +8,7 @@ import msgspec
 
 from ensue.commands.aggregate import as_list, require_state_class
 from ensue.errors import ConfigurationError, InvalidPayload, InvalidState
+from ensue.jobs.controls import By
 from ensue.jobs.options import check_label
 from ensue.messages import Command, Event, Message, MessageInfo, NamedStructMeta
 from ensue.methods import Method, Methods, handles, starts
@@ -27,6 +29,8 @@ class Step:
     """All that handling an event asked for."""
 
     key: Any
+    done_once: list[str] = field(default_factory=list)
+    """Events that a `once=True` method has taken, in this step or before."""
     messages: list[Message] = field(default_factory=list)
     compensations: list[Command] = field(default_factory=list)
     timers: dict[str, tuple[Event, float] | None] = field(default_factory=dict)
@@ -46,6 +50,7 @@ class Saga(msgspec.Struct, metaclass=NamedStructMeta, dict=True):
     """
 
     __ensue__: ClassVar[MessageInfo]
+    __ensue_key__: ClassVar[By | None] = None
 
     @classmethod
     def upcast(cls, data: dict[str, Any], version: int) -> dict[str, Any]:
@@ -100,18 +105,52 @@ class Script:
         self.handlers = Methods(cls, handles, Event)
         if not self.starters:
             raise ConfigurationError(f"{cls.__name__} can never begin. Give it a @starts method.")
+        if len(cls.__ensue__.names) > 1:
+            raise ConfigurationError(
+                f"A saga's instances are stored under its name, so {cls.__name__} cannot have "
+                "aliases=. Keep the old name with name=."
+            )
 
     @property
     def types(self) -> tuple[type[Event], ...]:
         return tuple({**self.starters.by_type, **self.handlers.by_type})
 
-    def perform(self, state: Saga, method: Method[Event], event: Event, step: Step) -> None:
+    def play(
+        self, state: Saga, events: Sequence[Event], step: Step, *, starting: bool
+    ) -> list[tuple[int, str, str]]:
+        """Takes an event, and after a start those that came early. Returns lines for the history,
+        each with its event's index.
+        """
+        notes = []
+        for index, event in enumerate(events):
+            first, info = starting and not index, event.__ensue__
+            method = (self.starters if first else self.handlers).taking(type(event))
+            if step.ends:
+                notes.append((index, "ignored", f"{info.name} came after the end"))
+            elif method is None or (method.once and set(info.names) & set(step.done_once)):
+                notes.append((index, "ignored", f"{info.name} came again"))
+            else:
+                earlier = len(step.messages)
+                self._perform(state, method, event, step)
+                notes.append((index, "started" if first else "handled", info.name))
+                step.done_once += [info.name] * method.once
+                if step.abort_reason is not None:
+                    notes += [(index, "cancelled", name) for name in _withdraw(step, earlier)]
+        return notes
+
+    def _perform(self, state: Saga, method: Method[Event], event: Event, step: Step) -> None:
         """Changes `state` in place, and adds to `step`."""
         vars(state)["step_in_progress"] = step
         try:
             returned = as_list(method.fn(state, event))
         finally:
             vars(state)["step_in_progress"] = Step(step.key)
+        for name in vars(state).keys() - {"step_in_progress"}:
+            if not hasattr(self.cls, name):
+                raise InvalidState(
+                    f"{method.name} sets {name}, which would not be stored. "
+                    f"Declare it as a field of {self.cls.__name__}."
+                )
         for each in returned:
             if not isinstance(each, Message):
                 kind = type(each).__name__
@@ -123,3 +162,10 @@ class Script:
                     f"{method.name} sets a timeout with {type(timer[0]).__name__}, which "
                     f"{self.cls.__name__} has no @handles method for."
                 )
+
+
+def _withdraw(step: Step, count: int) -> list[str]:
+    """Drops the commands among the first messages, which would race their own compensations."""
+    earlier = step.messages[:count]
+    step.messages[:count] = [each for each in earlier if not isinstance(each, Command)]
+    return [each.__ensue__.name for each in earlier if isinstance(each, Command)]

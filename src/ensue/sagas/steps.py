@@ -1,6 +1,7 @@
 """A saga's steps as jobs. Each instance is a serial key, so its steps run one at a time."""
 
 import secrets
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,13 +17,15 @@ from ensue.errors import InvalidPayload
 from ensue.events import stored
 from ensue.events.stored import StoredEvent
 from ensue.events.subscriber import Subscriber, SubscriberOptions
+from ensue.jobs import serial
 from ensue.jobs.context import current_run, origin
-from ensue.jobs.controls import By, pick
+from ensue.jobs.controls import By
 from ensue.jobs.core import Core
 from ensue.jobs.retry import Permanent, Snooze
 from ensue.jobs.run import Run
 from ensue.messages import Command, Event, resolve
 from ensue.sagas import instance as instances
+from ensue.sagas import keys
 from ensue.sagas.instance import SAGA, Book, Instance, Signal
 from ensue.sagas.recording import Outcome, Recorder
 from ensue.sagas.saga import CommandFailed, Saga, Script, Step
@@ -44,6 +47,7 @@ class SagaHandler(Subscriber):
         recorder: Recorder,
     ) -> None:
         self.script, self.key = Script(cls), key
+        cls.__ensue_key__ = key
         named: SubscriberOptions = {"name": stored_name(cls, prefix), "serial_by": key, "on": Event}
         super().__init__(self._step, "", options | named)
         self.controls.share_line(SAGA, self.name)
@@ -59,10 +63,12 @@ class SagaHandler(Subscriber):
         Subscriber.load(tx, runs)
         found = instances.fetch(tx, {_saga_key(run) for run in runs if run.serial_key})
         parked = stored.fetch(tx, [i for each in found.values() for i in each.book.parked])
+        signalled = [run.serial_key for run in runs if run.serial_key and not run.event_id]
+        in_line = Counter(key for _, key, _ in tx.select(serial.MEMBERS, signalled))
         for run in runs:
             saga = found.get(_saga_key(run))
             early = [parked[i] for i in saga.book.parked if i in parked] if saga else []
-            run.extra = _Loaded(saga, early)
+            run.extra = _Loaded(saga, early, in_line[run.serial_key] > 1)
 
     def decode(self, run: Run) -> tuple[Any, ...]:
         if run.event_id:
@@ -94,12 +100,15 @@ class SagaHandler(Subscriber):
         timer = book.timers.get(stimulus.timer or "") if isinstance(stimulus, Signal) else None
         if isinstance(stimulus, Signal) and stimulus.token != (timer and timer.token):
             return  # a timeout that was cancelled or reset as it fell due
-        if book.phase not in ("waiting", "running"):
+        if book.ended:
             outcome.notes.append(("ignored", f"{label} came after the end", run.event_id))
+        elif isinstance(stimulus, Signal) and timer and loaded.others and not stimulus.gave_way:
+            outcome.fired, outcome.requeued = stimulus.timer, self._give_way(run, stimulus)
         elif isinstance(stimulus, Signal):
             outcome.fired = stimulus.timer
-            self._advance(run, outcome, book, self._event_in(stimulus), self._typed(book.key))
-        elif (key := self._key_of(stimulus)) is None:
+            key = keys.restore(book.key, book.key_types, self.script.types)
+            self._advance(run, outcome, book, self._event_in(stimulus), key)
+        elif (key := keys.key_of(stimulus, self.key)) is None:
             return  # it belongs to no instance
         elif book.phase == "waiting" and not self.script.starters.taking(type(stimulus)):
             outcome.notes.append(("parked", f"{label} came before the start", run.event_id))
@@ -112,28 +121,22 @@ class SagaHandler(Subscriber):
         """Runs the saga's methods: for this event, and after a start for those that came early."""
         script, loaded, starting = self.script, run.extra, book.phase == "waiting"
         state = script.cls() if starting else self._state_of(loaded.saga)
-        early = [(each.id, self.event_from(run, each)) for each in loaded.parked if starting]
-        step, outcome.done_once = Step(key), list(book.done_once)
-        for index, (event_id, each) in enumerate([(run.event_id, event), *early]):
-            first = starting and not index
-            method = (script.starters if first else script.handlers).taking(type(each))
-            label = each.__ensue__.name
-            if step.ends:
-                outcome.notes.append(("ignored", f"{label} came after the end", event_id))
-            elif method is None or label in outcome.done_once:
-                outcome.notes.append(("ignored", f"{label} came again", event_id))
-            else:
-                with pure(self._core.database):
-                    script.perform(state, method, each, step)
-                outcome.notes.append(("started" if first else "handled", label, event_id))
-                outcome.done_once += [label] * method.once
+        ids = [run.event_id, *(each.id for each in loaded.parked)]
+        events = [event, *(self.event_from(run, each) for each in loaded.parked)]
+        step = Step(key, list(book.done_once))
+        with pure(self._core.database):
+            notes = script.play(state, events, step, starting=starting)
+        outcome.notes += [(kind, message, ids[index]) for index, kind, message in notes]
+        gone = [event_id for event_id in book.parked if event_id not in ids]
+        outcome.notes += [("expired", "An early event has been deleted", each) for each in gone]
         self._prepare(run, outcome, state, step)
 
     def _prepare(self, run: Run, outcome: Outcome, state: Saga, step: Step) -> None:
         """Encodes all that a step asked for, so that storing it cannot fail."""
         draft = self._dispatcher.draft
         outcome.state = encode_state(state, self._core.max_payload)
-        outcome.key, outcome.revision = msgspec.to_builtins(step.key), state.__ensue__.version
+        outcome.key, outcome.key_types = keys.flatten(step.key)
+        outcome.revision, outcome.done_once = state.__ensue__.version, step.done_once
         outcome.failures_to = self._route if CommandFailed in self.script.types else None
         outcome.commands = [draft(each) for each in step.messages if isinstance(each, Command)]
         outcome.compensations = list(map(draft, step.compensations))
@@ -156,6 +159,12 @@ class SagaHandler(Subscriber):
         label = f"{name}, in {delay:g} s"
         return token, Sending(self._route, label, to_json(signal), context, parent_id, delay=delay)
 
+    def _give_way(self, run: Run, signal: Signal) -> Sending:
+        """Its job is older than theirs, but the events in line may have come in time."""
+        payload = to_json(msgspec.structs.replace(signal, gave_way=True))
+        tenant, key = self.keys((signal,))
+        return Sending(self._route, signal.name, payload, run.context, run.id, tenant, key)
+
     def _event_in(self, signal: Signal) -> Event:
         cls = resolve(self.script.types, stored.names_of(signal.name, signal.lineage))
         if cls is None:
@@ -169,22 +178,12 @@ class SagaHandler(Subscriber):
         except NewerVersion as error:
             raise Snooze(30, str(error)) from None
 
-    def _key_of(self, event: Event) -> object:
-        key = self.key(event) if callable(self.key) else pick(event, self.key)
-        return tuple(key) if isinstance(key, list) else key
-
-    def _typed(self, key: Any) -> object:
-        """A stored key, in the type of the field that it came from."""
-        for cls in self.script.starters.by_type:
-            for each in msgspec.structs.fields(cls):
-                if each.name == self.key:
-                    return msgspec.convert(key, each.type)
-        return tuple(key) if isinstance(key, list) else key
-
 
 class _Loaded(NamedTuple):
     saga: Instance | None
     parked: list[StoredEvent]
+    others: bool
+    """Whether more steps are in line behind a signal."""
 
     @property
     def version(self) -> int:

@@ -31,11 +31,32 @@ def watch(core: Core, tx: Transaction, jobs: Sequence[Ties], state: str) -> None
     details = {row[0]: row[1:] for row in tx.select(_DETAILS, failed)}
     with ledger(tx, core, {key for key, _ in commands + steps}) as book:
         for key, job in steps:
-            _hold_up(book, book.open(key, job.name), job, state, details.get(job.id, ("",))[0])
+            error = details.get(job.id, ("",))[0] or ""
+            _step_moved(book, book.open(key, job.name), job, state, error)
         for key, job in commands:
             if saga := book.instances.get(key):
                 error, context = details.get(job.id, ("Cancelled", None))
                 _command_moved(book, saga, job, state, error or "", context)
+
+
+def _step_moved(book: Ledger, saga: Instance, job: Ties, state: str, error: str) -> None:
+    if not saga.book.ended:
+        _hold_up(book, saga, job, state, error)
+    elif state == "dead":  # it would have been ignored, so it holds nothing up
+        book.note(saga, "failed", error, job.id)
+
+
+def _command_moved(
+    book: Ledger, saga: Instance, job: Ties, state: str, error: str, context: str | None
+) -> None:
+    if saga.book.undoing and job.id == saga.book.undoing[0]:
+        _compensation_moved(book, saga, job, saga.book.undoing[1], state, error)
+    elif job.id in saga.book.given_up:
+        _given_up_moved(book, saga, job, state)
+    elif state == "ready":
+        _command_retried(book, saga, job)
+    elif job.id in saga.book.commands:
+        _command_ended(book, saga, job, state, error, context)
 
 
 def _hold_up(book: Ledger, saga: Instance, job: Ties, state: str, error: str) -> None:
@@ -48,28 +69,44 @@ def _hold_up(book: Ledger, saga: Instance, job: Ties, state: str, error: str) ->
         book.note(saga, "skipped" if skipped else "resumed", job.name, job.id)
 
 
-def _command_moved(
+def _compensation_moved(
+    book: Ledger, saga: Instance, job: Ties, name: str, state: str, error: str
+) -> None:
+    book.open(saga.saga_key, saga.name)
+    if state in ("dead", "ready"):
+        _hold_up(book, saga, job, state, f"{name}: {error}")
+        return
+    saga.book.undoing = saga.book.stuck_on = None
+    if state == "cancelled":
+        saga.book.given_up[job.id] = name
+    book.note(saga, "compensated" if state == "succeeded" else "given up", name, job.id)
+    book.compensate(saga)
+
+
+def _given_up_moved(book: Ledger, saga: Instance, job: Ties, state: str) -> None:
+    if state == "succeeded":
+        book.open(saga.saga_key, saga.name)
+        book.note(saga, "compensated", saga.book.given_up.pop(job.id), job.id)
+
+
+def _command_retried(book: Ledger, saga: Instance, job: Ties) -> None:
+    if saga.book.phase == "running":
+        book.open(saga.saga_key, saga.name).book.commands[job.id] = job.name
+        book.note(saga, "retried", job.name, job.id)
+    elif saga.book.phase != "finished":
+        book.refuse_retry(saga, job.id, job.name)
+
+
+def _command_ended(
     book: Ledger, saga: Instance, job: Ties, state: str, error: str, context: str | None
 ) -> None:
-    if job.id == saga.book.undoing:
-        book.open(saga.saga_key, saga.name)
-        _hold_up(book, saga, job, state, error)
-        if state in ("succeeded", "cancelled"):
-            saga.book.undoing = None
-            if state == "succeeded":
-                book.note(saga, "compensated", job.name, job.id)
-            elif job.state != "dead":
-                book.note(saga, "skipped", job.name, job.id)
-            book.compensate(saga)
-        return
-    if state == "ready" or job.id not in saga.book.commands:
-        return
     if state == "succeeded" and saga.book.phase != "compensating":
         return  # writing would outdate a step in flight; its next step forgets this job
     book.open(saga.saga_key, saga.name)
     command = saga.book.commands.pop(job.id)
     if state != "succeeded":
-        book.note(saga, "failed" if state == "dead" else state, f"{command}: {error}", job.id)
+        kind, message = ("failed", f"{command}: {error}") if state == "dead" else (state, command)
+        book.note(saga, kind, message, job.id)
     if saga.book.phase != "running":
         book.compensate(saga)
     elif route := saga.book.failures_to:
