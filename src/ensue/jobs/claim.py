@@ -13,7 +13,7 @@ from ensue.jobs.lanes import TURN, Candidate, Lane, Lanes, Scope
 from ensue.jobs.limits import START_LAG, Budgets
 from ensue.jobs.run import CLAIMED_COLUMNS, Claim, Run
 from ensue.jobs.suspects import ANY_CRASHES, SUSPECT_AFTER, Quarantine
-from ensue.storage.statements import Select, Update
+from ensue.storage.statements import Take
 from ensue.storage.transaction import Transaction
 
 _READ_ON = 16
@@ -21,10 +21,11 @@ _LONGEST_HOLD = 1.0
 _FAST_RATE = 1000
 """Below this limit, a rate's jobs are claimed only for free slots, so that each starts at once."""
 
-_LOCK = Select("ensue_jobs", CLAIMED_COLUMNS, "{skip_locked}", where="(state = 'ready') IS TRUE")
-_TAKE = Update(
+_TAKE = Take(
     "ensue_jobs",
+    CLAIMED_COLUMNS,
     "state = 'running', worker_id = :worker_id, claim = :token, started_at = :now",
+    where="(state = 'ready') IS TRUE",
 )
 
 
@@ -166,10 +167,8 @@ def _cost(lane: Lane, room: Room) -> float:
 def _take(
     tx: Transaction, claim: Claim, chosen: Sequence[Candidate], budgets: Budgets | None
 ) -> list[Run]:
-    won = {row[0]: row for row in tx.select(_LOCK, [each[2] for each in chosen])}
-    tx.change(
-        _TAKE, list(won), worker_id=claim.worker_id, token=claim.token, now=claim.database_time
-    )
+    owner = {"worker_id": claim.worker_id, "token": claim.token, "now": claim.database_time}
+    won = {row[0]: row for row in tx.take(_TAKE, [each[2] for each in chosen], **owner)}
     if budgets:
         budgets.store(tx, [each[5] for each in chosen if each[2] in won])
     runs = [Run(each[5].handler, claim, *won[each[2]]) for each in chosen if each[2] in won]

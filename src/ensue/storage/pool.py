@@ -23,7 +23,7 @@ from ensue.storage.transaction import Cursor, Params, Transaction
 T = TypeVar("T")
 
 _TRUSTED_FOR = 0.005
-"""A connection idle for longer is pinged before a write that could not safely be sent twice."""
+"""A connection idle for longer is checked before a write that could not safely be sent twice."""
 _TRIES = 8
 ERRED = "ensue_erred"
 """Set in a connection's `info` when one of its statements fails."""
@@ -130,8 +130,8 @@ class Pool:
             link = links.borrow()
             tx, sound = Owned(self.dialect, link, atomic), False
             try:
-                if not atomic and perf_counter() - link.used_at > _TRUSTED_FOR:
-                    tx.rows("SELECT 1")
+                if not atomic and (idle := perf_counter() - link.used_at) > _TRUSTED_FOR:
+                    self.dialect.check(tx, link.connection, idle)
                 result = work(tx)
                 tx.commit()
                 sound = True

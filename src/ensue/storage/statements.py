@@ -47,6 +47,13 @@ class Update(Batch, frozen=True):
     assignments: str
 
 
+class Take(Batch, frozen=True):
+    """Updates the rows that nobody else has locked, and gives `columns` of each, the key first."""
+
+    columns: str
+    assignments: str
+
+
 class Delete(Batch, frozen=True):
     pass
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ensue.storage.statements import Batch, Compiled, Each, Insert, Select
+from ensue.storage.statements import Batch, Compiled, Each, Insert, Select, Take
 
 if TYPE_CHECKING:
     from ensue.storage.dialects.base import Dialect
@@ -70,6 +70,9 @@ class Transaction(ABC):
     ) -> int:
         """Updates, deletes or moves rows by key, and returns how many."""
         return self.dialect.change(self, shape, (keys, *given), params) if keys else 0
+
+    def take(self, shape: Take, keys: Sequence[Any], /, **params: Any) -> Sequence[Row]:
+        return self.dialect.take(self, shape, keys, params) if keys else []
 
     def then(self, callback: Callable[[], object]) -> None:
         """Calls it after the commit, or now if the commit is the caller's and cannot be seen."""

@@ -162,8 +162,13 @@ class Worker:
         room = None if self._stopping or self._is_clogged() else holdings.room()
         runs = self._exchange.trade([run for run in outcomes if not run.stored], room)
         holdings.forget_outcomes()
+        free = slots.free
         holdings.take(runs)
-        return bool(runs or rescued or self._exchange.has_more_to_do or (outcomes and not holdings))
+        if runs:
+            self._alarm.hurry()
+        # With slots to spare the queue is probably empty, and asking again would delay the start.
+        more = runs and len(runs) >= free
+        return bool(more or rescued or self._exchange.has_more_to_do or (outcomes and not holdings))
 
     def _retire_for_hanging(self) -> None:
         if not self._stopping:

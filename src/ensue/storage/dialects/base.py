@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from threading import Event
 from typing import Any, ClassVar, Literal
 
@@ -10,7 +11,17 @@ import msgspec
 from sqlalchemy import URL, Connection, Table
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from ensue.storage.statements import Batch, Compiled, Delete, Each, Insert, Move, Select
+from ensue.storage.statements import (
+    Batch,
+    Compiled,
+    Delete,
+    Each,
+    Insert,
+    Move,
+    Select,
+    Take,
+    Update,
+)
 from ensue.storage.transaction import Cursor, Params, Row, Transaction
 
 Columns = Sequence[Sequence[Any]]
@@ -67,6 +78,10 @@ class Dialect(ABC):
     @abstractmethod
     def diagnose(self, error: Exception) -> Trouble | None:
         """Whether a driver's error may pass: a conflict at once, unavailability later."""
+
+    def check(self, tx: Transaction, connection: Any, idle: float) -> None:
+        """Raises the driver's error if a connection was lost while it was idle."""
+        tx.rows("SELECT 1")
 
     def execute(self, cursor: Any, sql: str, params: Params, *, hot: bool) -> None:
         cursor.execute(sql, params)
@@ -168,6 +183,14 @@ class Dialect(ABC):
     ) -> Sequence[Row]:
         return self._send(tx, shape, (keys,), params).fetchall()
 
+    def take(
+        self, tx: Transaction, shape: Take, keys: Sequence[Any], params: Params
+    ) -> Sequence[Row]:
+        lock = Select(shape.table, shape.columns, "{skip_locked}", where=shape.where)
+        rows = self.select(tx, lock, keys, params)
+        tx.change(Update(shape.table, shape.assignments), [row[0] for row in rows], **params)
+        return rows
+
     def change(self, tx: Transaction, shape: Batch, columns: Columns, params: Params) -> int:
         count = self._send(tx, shape, columns, params).rowcount
         if isinstance(shape, Move) and count:  # so far it has only been copied
@@ -219,7 +242,8 @@ def copy_sql(shape: Move, source: str) -> str:
     return f"INSERT INTO {shape.target} ({columns}) SELECT {values} FROM {source}"
 
 
-def rename_parameters(sql: str, names: Sequence[str], replacement: str) -> str:
+@lru_cache(maxsize=4096)
+def rename_parameters(sql: str, names: tuple[str, ...], replacement: str) -> str:
     """Replaces each parameter in `names` by `replacement`, formatted with its name."""
     return _PARAMETER.sub(lambda m: replacement.format(m[1]) if m[1] in names else m[0], sql)
 

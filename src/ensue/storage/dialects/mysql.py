@@ -195,7 +195,7 @@ class MySQL(Dialect):
     ) -> Sequence[Sequence[Row]]:
         parts, values = [], dict(params)
         for index, row in enumerate(each):
-            part = rename_parameters(self.compile(sql).named, names, f":{{}}_{index}")
+            part = rename_parameters(self.compile(sql).named, tuple(names), f":{{}}_{index}")
             parts.append(f"SELECT found.*, {index} FROM ({part}) AS found")
             values.update({f"{name}_{index}": v for name, v in zip(names, row, strict=True)})
         found: list[list[Row]] = [[] for _ in each]

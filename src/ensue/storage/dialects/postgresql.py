@@ -19,7 +19,7 @@ from ensue.storage.dialects.base import (
     to_json,
 )
 from ensue.storage.schema import TEXT_COLUMNS
-from ensue.storage.statements import Batch, Each, Insert, Move, Select, Update
+from ensue.storage.statements import Batch, Each, Insert, Move, Select, Take, Update
 from ensue.storage.transaction import Params, Row, Transaction
 
 # A queue's statistics are always out of date: a table last seen empty may hold a million rows, and
@@ -31,6 +31,8 @@ _PLANNER_OFF = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_ne
 # finds the jobs that came in between two of them.
 _NOTIFY_INTERVAL = 0.005
 _NOTIFY = "(SELECT CAST(pg_notify('ensue', '') AS text))"
+_FORGOTTEN_AFTER = 1.0
+"""A connection idle for longer may have been dropped without a word, as by a firewall."""
 
 
 class PostgreSQL(Dialect):
@@ -74,6 +76,12 @@ class PostgreSQL(Dialect):
         # next transaction may reach another session, without our prepared statements or LISTEN.
         (pid,) = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
         self._pooled = pid != connection.info.backend_pid
+
+    def check(self, tx: Transaction, connection: Any, idle: float) -> None:
+        if idle > _FORGOTTEN_AFTER:
+            super().check(tx, connection, idle)
+        for _ in ("its farewell", "the end of the stream"):  # with no round trip
+            connection.pgconn.consume_input()
 
     def execute(self, cursor: Any, sql: str, params: Params, *, hot: bool) -> None:
         cursor.execute(sql, params or None, prepare=None if hot and not self._pooled else False)
@@ -125,11 +133,20 @@ class PostgreSQL(Dialect):
             case Update():
                 source = f"FROM {given} WHERE {matched} AND" if shape.given else "WHERE"
                 return f"UPDATE {table} SET {shape.assignments} {source} {where}"
+            case Take():
+                free = f"SELECT {key} FROM {table} WHERE {where} FOR UPDATE SKIP LOCKED"
+                update = f"UPDATE {table} SET {shape.assignments} WHERE {key} = ANY(ARRAY({free}))"
+                return f"{update} RETURNING {shape.columns}"
             case Move():
                 source = f"gone JOIN {given} ON {matched}" if shape.given else "gone"
                 gone = f"DELETE FROM {table} WHERE {where} RETURNING *"
                 return f"WITH gone AS ({gone}) {copy_sql(shape, source)}"
         return f"DELETE FROM {table} WHERE {where}"
+
+    def take(
+        self, tx: Transaction, shape: Take, keys: Sequence[Any], params: Params
+    ) -> Sequence[Row]:
+        return self._send(tx, shape, (keys,), params).fetchall()
 
     def change(self, tx: Transaction, shape: Batch, columns: Columns, params: Params) -> int:
         return self._send(tx, shape, columns, params).rowcount
