@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 from sqlalchemy import text
 
+import ensue
 from ensue import App, ConfigurationError, InvalidPayload, InvalidState, current_job
 from ensue.testing import isolated
 
@@ -259,3 +260,25 @@ def test_a_job_knows_itself_and_hands_its_meta_down(app, note):
     assert [j.meta for j in app.jobs.list(parent_id=job.id)] == [{"tenant": 7, "step": 2}]
     with pytest.raises(InvalidState):
         current_job()
+
+
+def test_a_chain_that_waits_between_rounds_is_not_a_runaway():
+    app, rounds = ensue.App(max_depth=3), []
+
+    class Polled(ensue.Event):
+        pass
+
+    @app.task
+    def poll() -> Polled:
+        return Polled()
+
+    @app.subscriber
+    def again(event: Polled) -> None:
+        rounds.append(poll.using(delay=60).enqueue())
+
+    with ensue.testing.isolated(app) as t:
+        poll.enqueue()
+        for _ in range(6):
+            t.drain()
+            t.advance(60)
+    assert len(rounds) == 6

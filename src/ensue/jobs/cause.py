@@ -34,6 +34,10 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
         first = self.correlation_id or event_id
         return Cause(self.meta, first, event_id, self.depth + 1, self.deaths)
 
+    def after_waiting(self) -> "Cause":
+        """A chain that takes its time is no runaway."""
+        return msgspec.structs.replace(self, depth=0)
+
     def encode(self) -> str | None:
         return None if self is NO_CAUSE or self == NO_CAUSE else msgspec.json.encode(self).decode()
 

@@ -63,6 +63,8 @@ class Template:
         shape, params = self._plain, self._params
         if each or self._meta or current_run.get():
             parent_id, cause = origin()
+            if self._timing is not _NOW:
+                cause = cause.after_waiting()
             inherited = {"parent_id": parent_id, "context": cause.with_meta(self._meta).encode()}
             shape = _shape(
                 self._timing, (*self._columns, *sorted(inherited.keys() - each)), (*_OWN, *each)
