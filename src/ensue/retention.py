@@ -15,6 +15,8 @@ from ensue.times import Duration, microseconds, seconds
 _BATCH = 4000
 """Twice the usual claim, and a worker does one for each claim, so cleaning keeps up."""
 _RESCAN_EVENTS_AFTER = 3600
+_BATCHES_STAY = microseconds(86_400)
+"""At least, since a batch's `then` job may still look it up."""
 
 _LIVE = Select("ensue_jobs", "id")
 _STILL_DEAD = Select("ensue_jobs", "id", "{skip_locked}", where="(state = 'dead') IS TRUE")
@@ -29,7 +31,9 @@ class Retention:
     cancelled: Duration | None = timedelta(days=30)
     dead: Duration | None = None
     events: Duration | None = None
-    """One that a live job or a reader still needs stays anyway, as do an aggregate's."""
+    """One that a live job or a reader still needs stays anyway, as do an aggregate's.
+    Commands' idempotency keys are forgotten at the same age.
+    """
 
     def __post_init__(self) -> None:
         self.ages()
@@ -89,6 +93,7 @@ class Cleaner:
         counts = [*structs.astuple(cleaned), self._clean_batches(tx), self._clean_rates(tx)]
         if "events" in ages:
             counts.append(self._clean_events(tx, ages["events"], cleaned))
+            counts.append(self._clean_receipts(tx, ages["events"]))
         more = max(counts) >= _BATCH
         tx.execute(
             f"UPDATE ensue_meta SET value = {'0' if more else '{now}'} WHERE name = 'cleaned'"
@@ -100,7 +105,11 @@ class Cleaner:
             return 0
         # One with dead letters, or with jobs that were retried since, may yet be counted in.
         settled = "id FROM ensue_batches WHERE succeeded + cancelled >= total AND"
-        return tx.change(Delete("ensue_batches"), _older(tx, settled, age))
+        return tx.change(Delete("ensue_batches"), _older(tx, settled, max(age, _BATCHES_STAY)))
+
+    def _clean_receipts(self, tx: Transaction, age: int) -> int:
+        ids = _older(tx, "id FROM ensue_receipts WHERE", age, "created_at")
+        return tx.change(Delete("ensue_receipts"), ids)
 
     def _clean_rates(self, tx: Transaction) -> int:
         sql = f"SELECT rate_key FROM ensue_rates WHERE expires_at < {{now}} LIMIT {_BATCH}"
@@ -133,6 +142,6 @@ class Cleaner:
         return len(old)
 
 
-def _older(tx: Transaction, source: str, age: int) -> list[int]:
-    sql = f"SELECT {source} finished_at <= {{now}} - :age ORDER BY finished_at LIMIT {_BATCH}"
+def _older(tx: Transaction, source: str, age: int, column: str = "finished_at") -> list[int]:
+    sql = f"SELECT {source} {column} <= {{now}} - :age ORDER BY {column} LIMIT {_BATCH}"
     return tx.column(sql, age=age)

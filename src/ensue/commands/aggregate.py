@@ -2,10 +2,11 @@
 
 import copy
 import hashlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from types import CodeType
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import msgspec
 from msgspec import inspect as shapes
@@ -16,6 +17,8 @@ from ensue.jobs.controls import By, key_text, pick
 from ensue.messages import Command, Event, MessageInfo, NamedStructMeta, resolve
 from ensue.methods import Methods, applies, decides
 from ensue.signatures import returned_types
+
+T = TypeVar("T")
 
 _IMMUTABLE = (
     shapes.NoneType, shapes.BoolType, shapes.IntType, shapes.FloatType, shapes.StrType,
@@ -48,14 +51,19 @@ class Rules:
         self.appliers = Methods(cls, applies, Event)
         self._readers: dict[tuple[str, str | None], Any] = {}
 
+    def initial(self) -> Aggregate:
+        return self.own_copy(self.cls())  # even a default can hold a list
+
+    def own_copy(self, value: T) -> T:
+        """A list or dict in the state could be changed in place, with no event to show for it."""
+        return copy.deepcopy(value) if self.has_mutable_parts else value
+
     def decide(self, state: Aggregate, command: Command) -> list[Event]:
         method = self.deciders.taking(type(command))
         if method is None:
             name = type(command).__name__
             raise ConfigurationError(f"{self.cls.__name__} has no @decides method for {name}.")
-        # A list or dict in the state could be changed in place, with no event to show for it.
-        own_copy = copy.deepcopy(state) if self._has_mutable_parts else state
-        events = as_list(method.fn(own_copy, command))
+        events = as_list(method.fn(self.own_copy(state), command))
         for event in events:
             if not isinstance(event, Event):
                 raise InvalidPayload(
@@ -67,8 +75,7 @@ class Rules:
     def evolve(self, state: Aggregate, events: Iterable[Event]) -> Aggregate:
         for event in events:
             if method := self.appliers.taking(type(event)):
-                own_copy = copy.deepcopy(event) if self._has_mutable_parts else event
-                state = self.checked(method.fn(state, own_copy), method.fn)
+                state = self.checked(method.fn(state, self.own_copy(event)), method.fn)
         return state
 
     def checked(self, state: object, applier: Callable[..., Any]) -> Aggregate:
@@ -100,18 +107,23 @@ class Rules:
 
     @cached_property
     def shape(self) -> str:
-        """Changes with the state's fields, its version or the code that applies events."""
+        """Changes with the state's fields or version, or the code that applies events."""
+        deciders = {method.fn for method in self.deciders}
         parts = [
             self.cls.__ensue__.version,
             *map(_outline, _types_within(shapes.type_info(self.cls))),
             msgspec.json.encode(self.cls(), enc_hook=str, order="sorted"),
-            *(_fingerprint(method.fn.__code__) for method in self.appliers),
-            *((cls.__ensue__.name, cls.__ensue__.version) for cls in self.appliers.by_type),
+            *(_fingerprint(fn.__code__) for fn in _functions(self.cls) if fn not in deciders),
+            *(
+                (cls.__ensue__.name, cls.__ensue__.version, cls.__struct_fields__, method.name)
+                for cls, method in self.appliers.by_type.items()
+            ),
+            *(_fingerprint(f.__code__) for cls in self.appliers.by_type for f in _functions(cls)),
         ]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     @cached_property
-    def _has_mutable_parts(self) -> bool:
+    def has_mutable_parts(self) -> bool:
         return not all(
             isinstance(each, _IMMUTABLE)
             or (isinstance(each, shapes.StructType) and each.cls.__struct_config__.frozen)
@@ -125,6 +137,11 @@ class Registered(Rules):
     def __init__(self, cls: type[Aggregate], prefix: str, key: By) -> None:
         super().__init__(cls)
         self.name, self.key = stored_name(cls, prefix), key
+        if aliases := cls.__ensue__.aliases:  # ignoring them would start every stream afresh
+            raise ConfigurationError(
+                f"An aggregate's streams are stored under its name, so {cls.__name__} cannot have "
+                f"aliases. Keep the old one: name={aliases[0]!r}."
+            )
 
     def stream(self, key: object) -> str:
         return key_text(key, self.name)
@@ -171,6 +188,14 @@ def _outline(node: Any) -> tuple[object, ...]:
     cls = getattr(node, "cls", None)
     fields = [field.name for field in getattr(node, "fields", ())]
     return type(node).__name__, fields or sorted(getattr(cls, "model_fields", ()))
+
+
+def _functions(cls: type) -> Iterator[Callable[..., Any]]:
+    """Its methods and properties, from beneath their decorators."""
+    for base in cls.__mro__:
+        for member in vars(base).values():
+            if inspect.isfunction(fn := inspect.unwrap(getattr(member, "fget", member))):
+                yield fn
 
 
 def _fingerprint(code: object) -> object:

@@ -1,7 +1,8 @@
 """Which handler each command has, and turning commands into jobs."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from threading import RLock
 from typing import Any
 
 import msgspec
@@ -18,11 +19,15 @@ from ensue.jobs.core import Core, Death
 from ensue.jobs.effects import Effect
 from ensue.jobs.intake import Enqueued
 from ensue.jobs.options import check_label
+from ensue.jobs.serial import YIELDING
 from ensue.messages import Command, Message
 from ensue.signatures import UnresolvedAnnotation
 from ensue.storage.schema import KEY_LENGTH
 from ensue.storage.transaction import Transaction
 from ensue.times import Duration, seconds
+
+_TWINS = YIELDING + ":"
+"""Begins the serial key under which commands with one idempotency key take turns."""
 
 
 class Dispatcher:
@@ -32,6 +37,7 @@ class Dispatcher:
         self._core, self._publisher = core, publisher
         self._handlers: dict[type[Command], CommandHandler] = {}
         self._unresolved: list[Callable[[], Iterable[CommandHandler]]] = []
+        self._resolving = RLock()
 
     def register(self, make_handlers: Callable[[], Iterable[CommandHandler]]) -> None:
         """Now if it can, or else once the annotations' classes are defined."""
@@ -52,9 +58,10 @@ class Dispatcher:
             self._handlers[handler.command] = handler
 
     def _resolve(self, tx: object = None) -> None:
-        while self._unresolved:
-            self._add(self._unresolved[0])
-            del self._unresolved[0]
+        with self._resolving:
+            while self._unresolved:
+                self._add(self._unresolved[0])
+                del self._unresolved[0]
 
     @property
     def handlers(self) -> Mapping[type[Command], CommandHandler]:
@@ -85,10 +92,12 @@ class Dispatcher:
         meta: Mapping[str, Any] | None,
     ) -> Enqueued:
         self._encode(command)
+        check_expected(self.handlers.get(type(command)), expected_version)
         draft = self.draft(command, self.scoped_key(command, key), meta, expected_version)
-        if delay is not None:  # it joins its aggregate's line only when it is due
-            wait = seconds(delay, "delay=")
-            draft = msgspec.structs.replace(draft, delay=wait, tenant="", serial_key=None)
+        if delay is not None and (wait := seconds(delay, "delay=")):
+            draft = msgspec.structs.replace(draft, delay=wait)
+            if not (draft.serial_key or "").startswith(_TWINS):  # it joins its line when it is due
+                draft = msgspec.structs.replace(draft, tenant="", serial_key=None)
         return Enqueued(
             self._core.database.run(lambda t: self.store(t, [draft]), tx, atomic=False)[0]
         )
@@ -112,6 +121,8 @@ class Dispatcher:
             route = Route(handler.name, handler.queue, handler.priority, handler.group)
             if handler.controls:
                 tenant, serial_key = handler.keys((command,))
+            if key and not serial_key:
+                serial_key = _TWINS + key_text(key, length=KEY_LENGTH - len(_TWINS))
         return Sending(route, info.name, payload, context, parent_id, tenant, serial_key)
 
     def store(self, tx: Transaction, sendings: Sequence[Sending]) -> list[int]:
@@ -119,25 +130,35 @@ class Dispatcher:
 
     def prepare(self, messages: Sequence[Message]) -> list[Effect]:
         commands = [each for each in messages if isinstance(each, Command)]
-        drafts = [self.draft(each, self._delivery_key(i, each)) for i, each in enumerate(commands)]
+        drafts = list(map(self.draft, commands, _delivery_keys(commands)))
         events = [each for each in messages if not isinstance(each, Command)]
         return self._publisher.prepare(events) + [(self.store, draft) for draft in drafts]
 
     def announce(self, tx: Transaction, deaths: Sequence[Death]) -> None:
         self._publisher.announce(tx, deaths)
 
-    def _delivery_key(self, index: int, command: Command) -> str | None:
-        """An event that is delivered again does not have the same command carried out again."""
-        run = current_run.get()
-        if run is None or not run.event_id:
-            return None
-        digest = hashlib.sha256(self._encode(command).encode()).hexdigest()[:16]
-        return key_text(
-            f"{run.handler.name}:{run.event_id}:{index}:{digest}", command.__ensue__.name
-        )
-
     def _encode(self, command: Command) -> str:
         if not isinstance(command, Command):
             given = "a class" if isinstance(command, type) else f"a {type(command).__name__}"
             raise InvalidPayload(f"Only an instance of a Command can be carried out, not {given}.")
         return encode_message(command, self._core.max_payload)
+
+
+def check_expected(handler: CommandHandler | None, version: int | None) -> None:
+    if version is None:
+        return
+    if type(version) is not int or not 0 <= version < 2**62:
+        raise ConfigurationError(f"expected_version= is a whole number from 0, not {version!r}.")
+    if handler and not handler.has_versions:
+        raise ConfigurationError(f"{handler.name} is no aggregate's, so it has no version.")
+
+
+def _delivery_keys(commands: Sequence[Command]) -> Iterator[str | None]:
+    """The same whenever an event is delivered, even if the commands hold a new id or time."""
+    run, counts = current_run.get(), Counter[str]()
+    for name in (command.__ensue__.name for command in commands):
+        counts[name] += 1
+        if run and run.event_id:
+            yield key_text(f"{run.handler.name}:{run.event_id}:{counts[name]}", name)
+        else:
+            yield None

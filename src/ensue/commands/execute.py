@@ -1,83 +1,104 @@
 """Carrying out a command here and now."""
 
 import asyncio
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
-from time import perf_counter, sleep
 
-from sqlalchemy.exc import DBAPIError
-
-from ensue.commands import receipts, streams
+from ensue.commands import receipts
 from ensue.commands.aggregate import as_list
-from ensue.commands.deciding import Decider, Decision
-from ensue.commands.dispatch import Dispatcher
+from ensue.commands.appending import Appender
+from ensue.commands.deciding import Decider
+from ensue.commands.dispatch import Dispatcher, check_expected
 from ensue.commands.handler import CommandHandler
+from ensue.commands.joining import UNSEEN, all_or_nothing, conflicts_named
+from ensue.commands.purity import refuse_if_pure
 from ensue.commands.refusals import Conflict
+from ensue.commands.standin import standing_in
 from ensue.errors import ConfigurationError, InvalidPayload
-from ensue.events import publish, stored
+from ensue.events import publish
 from ensue.events.publish import Publisher
 from ensue.jobs.core import Core
-from ensue.jobs.effects import apply_all
 from ensue.messages import Command, Event, Message
-from ensue.storage.transaction import Row, Transaction
+from ensue.storage.transaction import Transaction
 from ensue.storage.twins import off_loop
-
-_PATIENCE = 60
-"""How long a command keeps losing races before it gives up, in seconds."""
 
 
 class Executor:
     def __init__(self, core: Core, publisher: Publisher, dispatcher: Dispatcher) -> None:
         self._database, self._publisher, self._dispatcher = core.database, publisher, dispatcher
+        self._appender = Appender(core.database, publisher)
 
     def execute(
-        self, command: Command, tx: object, key: str | None, expected_version: int | None
+        self, command: Command, tx: object, key: str | None, expected: int | None
     ) -> list[Event]:
-        handler = self._dispatcher.require_handler(command)
-        key = self._dispatcher.scoped_key(command, key)
+        handler, key = self._admit(command, key, expected)
         if isinstance(handler, Decider):
-            with self._conflicts_named():
-                return self._append(handler, command, tx, key, expected_version)
-        if expected_version is not None:
-            raise ConfigurationError(f"{handler.name} is no aggregate's, so it has no version.")
-        if (earlier := self._earlier(key, tx)) is not None:
-            return earlier
-        if handler.is_async:
-            return self._conclude(handler, _run_to_end(handler, command), tx, key)
-        if not handler.transactional:
-            return self._conclude(handler, handler.fn(command), tx, key)
-        with self._inside_transaction(tx):
-            return self._conclude(handler, handler.fn(command), None, key)
+            earlier = partial(self._earlier, key, tx)
+            return self._appender.execute(handler, command, tx, key, expected, earlier)
+        if (events := self._earlier(key, tx)) is not None:
+            return events
+        if handler.transactional:
+            return self._transact(handler, command, tx, key)
+        with standing_in(handler, key):
+            returned = _run_to_end(handler, command) if handler.is_async else handler.fn(command)
+        return self._conclude(handler, returned, tx, key)
 
     async def aexecute(
-        self, command: Command, tx: object, key: str | None, expected_version: int | None
+        self, command: Command, tx: object, given_key: str | None, expected: int | None
     ) -> list[Event]:
-        handler = self._dispatcher.require_handler(command)
-        if not handler.is_async or expected_version is not None:
-            return await off_loop(lambda t: self.execute(command, t, key, expected_version), tx)
-        key = self._dispatcher.scoped_key(command, key)
-        if key and (earlier := await off_loop(partial(self._earlier, key), tx)) is not None:
-            return earlier
-        returned = await handler.fn(command)
+        handler, key = self._admit(command, given_key, expected)
+        if isinstance(handler, Decider) or handler.transactional:
+            return await off_loop(lambda t: self.execute(command, t, given_key, expected), tx)
+        if (events := await off_loop(partial(self._earlier, key), tx)) is not None:
+            return events
+        with standing_in(handler, key):
+            call = handler.fn if handler.is_async else partial(off_loop, handler.fn)
+            returned = await call(command)
         return await off_loop(lambda t: self._conclude(handler, returned, t, key), tx)
 
-    def _earlier(self, key: str | None, tx: object) -> list[Event] | None:
-        """What came of this key, if it has been used."""
-        if key is None:
-            return None
-        return self._database.run(partial(self._events_of, key=key), tx, atomic=False)
+    def _admit(
+        self, command: Command, key: str | None, expected: int | None
+    ) -> tuple[CommandHandler, str | None]:
+        refuse_if_pure(self._database)
+        handler = self._dispatcher.require_handler(command)
+        check_expected(handler, expected)
+        return handler, self._dispatcher.scoped_key(command, key)
 
-    def _events_of(self, tx: Transaction, key: str) -> list[Event] | None:
-        if (ids := receipts.events_of(tx, key)) is None:
+    def _earlier(self, key: str | None, tx: object) -> list[Event] | None:
+        """What came of this key, if it has been used. A bad `tx` is refused either way."""
+        if key is None and tx is None:
             return None
-        found = (event for _, event in sorted(stored.fetch(tx, ids).items()))
-        known: tuple[type[Event], ...] = (*self._publisher.classes, Event)
-        return [event.decode(event.class_among(known) or Event) for event in found]
+        return self._database.run(lambda t: self._events_of(t, key), tx, atomic=False)
+
+    def _events_of(self, tx: Transaction, key: str | None) -> list[Event] | None:
+        return receipts.events_of(tx, key, self._publisher.classes) if key else None
+
+    def _twins_events(self, tx: Transaction, key: str) -> list[Event]:
+        if (events := self._events_of(tx, key)) is None:
+            raise Conflict(f"Another command has just used this idempotency key. {UNSEEN}")
+        return events
+
+    def _transact(
+        self, handler: CommandHandler, command: Command, tx: object, key: str | None
+    ) -> list[Event]:
+        """The key is taken first, so a twin waits here, and never makes the handler's writes."""
+        database = self._database
+        with all_or_nothing(database, tx) as shared:
+            with conflicts_named(database):
+                reserved = database.run(lambda t: receipts.reserve(t, key)) if key else ()
+            if key and not reserved:
+                return database.run(lambda t: self._twins_events(t, key))
+            with standing_in(handler, key, shared.connection):
+                returned = handler.fn(command)
+            return self._conclude(handler, returned, None, None, reserved)
 
     def _conclude(
-        self, handler: CommandHandler, returned: object, tx: object, key: str | None
+        self,
+        handler: CommandHandler,
+        returned: object,
+        tx: object,
+        key: str | None,
+        reserved: Sequence[int] = (),
     ) -> list[Event]:
         """Stores what a plain handler has returned."""
         values = as_list(returned)
@@ -85,86 +106,19 @@ class Executor:
         if messages and len(messages) < len(values):
             raise InvalidPayload(f"{handler.name} returned events mixed with other values.")
         events = [each for each in messages if isinstance(each, Event)]
+        sendings = [self._dispatcher.draft(m) for m in messages if isinstance(m, Command)]
         drafts = self._publisher.vet(events, tx=tx)
-        sendings = self._dispatcher.prepare([m for m in messages if isinstance(m, Command)])
 
         def commit(t: Transaction) -> list[Event]:
-            reserved = receipts.reserve(t, key) if key else ()
-            if key and not reserved:
-                return self._events_of(t, key) or []
-            receipts.fill(t, reserved, publish.store(t, drafts))
-            apply_all(t, sendings)
+            receipt = receipts.reserve(t, key) if key else reserved
+            if key and not receipt:
+                return self._twins_events(t, key)
+            receipts.fill(t, receipt, publish.store(t, drafts))
+            self._dispatcher.store(t, sendings)
             return events
 
-        return self._database.run(commit, tx) if messages or key else []
-
-    def _append(
-        self, decider: Decider, command: Command, tx: object, key: str | None, expected: int | None
-    ) -> list[Event]:
-        """Loads, decides and appends, with no lock held; and again if another got there first."""
-        database, aggregate = self._database, decider.aggregate
-        stream, lost_at, pause, began = aggregate.stream_of(command), -1, 0.0005, perf_counter()
-
-        def first_page(t: Transaction) -> Sequence[Row]:
-            return streams.first_pages(t, [(aggregate, stream)])[0]
-
-        while True:
-            page = database.run(first_page, tx, atomic=False)
-            now = streams.replay(database, aggregate, stream, page, tx=tx)
-            # After the load, or a twin's events could be seen without its receipt.
-            if (earlier := self._earlier(key, tx)) is not None:
-                return earlier
-            if expected not in (None, now.version):
-                raise Conflict(f"{stream} is at version {now.version}, not {expected}. Reload it.")
-            if now.version == lost_at or perf_counter() - began > _PATIENCE:
-                raise Conflict(
-                    f"{stream} keeps changing unseen. A transaction at REPEATABLE READ cannot see "
-                    "the change: roll it back and try again."
-                )
-            decision = decider.decide(stream, now, command, tx)
-            lone_write = len(decision.drafts) < 2 and not (key or decision.snapshots)
-            if database.run(partial(_commit, decision, key), tx, atomic=not lone_write):
-                return decision.events
-            lost_at, pause = now.version, min(pause * 2, 0.05)
-            if tx is None:  # an async caller's would be the event loop's thread
-                sleep(random.uniform(0, pause))
-
-    @contextmanager
-    def _inside_transaction(self, tx: object) -> Iterator[None]:
-        if tx is not None:
-            with self._database.borrowing(tx):
-                yield
-        else:
-            with self._database.transaction() as shared, self._database.joining(shared):
-                yield
-
-    @contextmanager
-    def _conflicts_named(self) -> Iterator[None]:
-        try:
-            yield
-        except DBAPIError as error:  # only a caller's connection raises these
-            cause = error.orig
-            if (
-                isinstance(cause, Exception)
-                and self._database.pool.dialect.diagnose(cause) == "conflict"
-            ):
-                raise Conflict(
-                    "Another transaction got there first. Roll back and retry."
-                ) from error
-            raise
-
-
-def _commit(decision: Decision, key: str | None, tx: Transaction) -> bool:
-    reserved = receipts.reserve(tx, key) if key else ()
-    if key and not reserved:
-        return False
-    ids = publish.append(tx, decision.drafts)
-    if len(ids) < len(decision.drafts):
-        receipts.withdraw(tx, reserved)
-        return False
-    receipts.fill(tx, reserved, ids)
-    streams.save(tx, decision.snapshots)
-    return True
+        with conflicts_named(self._database):
+            return self._database.run(commit, tx) if messages or key else []
 
 
 def _run_to_end(handler: CommandHandler, command: Command) -> object:

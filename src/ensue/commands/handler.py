@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from ensue.codec import NewerVersion, decode_message
+from ensue.codec import NewerVersion, decode_message, decode_plain
 from ensue.commands import receipts
-from ensue.commands.refusals import AlreadyDone
+from ensue.commands.refusals import AlreadyDone, Rejected
 from ensue.jobs.cause import Cause
 from ensue.jobs.handler import Handler
 from ensue.jobs.options import HandlerOptions
@@ -34,7 +34,9 @@ class Header(Cause, frozen=True, omit_defaults=True):
 class Loaded(msgspec.Struct):
     header: Header
     duplicate: bool = False
-    stream: Any = None
+    follows_twin: bool = False
+    stream: str = ""
+    page: Any = None
     version: int = 0
 
 
@@ -43,6 +45,7 @@ class CommandHandler(Handler):
 
     kind = "command handler"
     watched = True
+    has_versions = False
     harmless = (AlreadyDone,)
 
     def __init__(self, fn: Callable[..., Any], cls: type[Command], options: HandlerOptions) -> None:
@@ -55,9 +58,16 @@ class CommandHandler(Handler):
     def load(tx: Transaction, runs: Sequence[Run]) -> None:
         for run in runs:
             run.loaded = Loaded(_header(run.context))
-        used = receipts.used(tx, _keys(runs))
+        used, seen = receipts.used(tx, _keys(runs)), set()
         for run in runs:
-            run.loaded.duplicate = run.loaded.header.key in used
+            if key := run.loaded.header.key:
+                run.loaded.duplicate, run.loaded.follows_twin = key in used, key in seen
+                seen.add(key)
+
+    def describe(self, payload: str) -> dict[str, Any]:
+        command = decode_message(self.command, payload, self.command.__ensue__.version)
+        passed = decode_plain(payload)
+        return {k: v for k, v in msgspec.structs.asdict(command).items() if k in passed}
 
     def decode(self, run: Run) -> tuple[Any, ...]:
         try:
@@ -68,6 +78,10 @@ class CommandHandler(Handler):
     def begin(self, run: Run) -> tuple[Any, ...]:
         if run.loaded.duplicate:
             raise AlreadyDone("A command with this idempotency key has been carried out.")
+        if run.loaded.follows_twin:
+            raise Snooze(1, "A command with the same idempotency key is running.")
+        if run.loaded.header.expected is not None and not self.has_versions:
+            raise Rejected(f"{self.name} is no aggregate's, so it has no version to expect.")
         if key := run.loaded.header.key:
             run.effects = [(receipts.record, (key, run.id))]
         return self.decode(run)

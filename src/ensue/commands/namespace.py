@@ -50,9 +50,7 @@ class Aggregates:
         if at is not None:
             version = self.version(cls, key, at=at, tx=tx)
         last = streams.LATEST if version is None else min(version, streams.LATEST)
-        wanted = [(aggregate, stream)]
-        (page,) = database.run(lambda t: streams.first_pages(t, wanted, last), tx, atomic=False)
-        now = streams.replay(database, aggregate, stream, page, last, tx)
+        now = streams.replay(database, aggregate, stream, last=last, tx=tx)
         if version not in (None, now.version):
             raise NotFound(f"{stream} has no version {version}. Its latest is {now.version}.")
         alone = version is None and tx is None and not database.ambient

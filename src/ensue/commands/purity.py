@@ -6,6 +6,11 @@ from typing import Any, NoReturn
 from ensue.errors import InvalidState
 from ensue.storage.database import Database
 
+_REFUSAL = (
+    "An aggregate, saga or projection cannot call Ensue, and so cannot reach another. "
+    "Let a subscriber or a command handler do that."
+)
+
 
 class _OutOfBounds:
     """Stands where the ambient transaction would, and refuses every use."""
@@ -13,10 +18,7 @@ class _OutOfBounds:
     closed = False
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise InvalidState(
-            "An aggregate, saga or projection cannot call Ensue, and so cannot reach another. "
-            "Let a subscriber or a command handler do that."
-        )
+        raise InvalidState(_REFUSAL)
 
 
 _OUT_OF_BOUNDS: Any = _OutOfBounds()
@@ -24,3 +26,9 @@ _OUT_OF_BOUNDS: Any = _OutOfBounds()
 
 def pure(database: Database) -> AbstractContextManager[None]:
     return database.joining(_OUT_OF_BOUNDS)
+
+
+def refuse_if_pure(database: Database) -> None:
+    """For a call that could do harm before it reaches the database."""
+    if database.ambient is _OUT_OF_BOUNDS:
+        raise InvalidState(_REFUSAL)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from ensue.events import stored
+from ensue.messages import Event
 from ensue.storage.statements import Delete, Insert, Select, Update
 from ensue.storage.transaction import Transaction
 
@@ -17,8 +19,15 @@ def used(tx: Transaction, keys: Sequence[str]) -> set[str]:
     return {key for (key,) in tx.select(_USED, list(set(keys)))}
 
 
-def events_of(tx: Transaction, key: str) -> list[int] | None:
-    """The ids of the events that came of a key, or None if it has not been used."""
+def events_of(tx: Transaction, key: str, familiar: Sequence[type[Event]]) -> list[Event] | None:
+    """The events that came of a key, or None if it has not been used."""
+    if (ids := _event_ids(tx, key)) is None:
+        return None
+    found = (event for _, event in sorted(stored.fetch(tx, ids).items()))
+    return [event.decode(event.class_among((*familiar, Event)) or Event) for event in found]
+
+
+def _event_ids(tx: Transaction, key: str) -> list[int] | None:
     sql = "SELECT job_id, events FROM ensue_receipts WHERE idempotency_key = :key"
     for job_id, events in tx.rows(sql, key=key):
         if job_id:

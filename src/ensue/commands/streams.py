@@ -70,17 +70,20 @@ def replay(
     database: Database,
     aggregate: Registered,
     stream: str,
-    rows: Sequence[Row],
+    rows: Sequence[Row] | None = None,
     last: int = LATEST,
     tx: object = None,
 ) -> Replayed:
-    """Goes on from a stream's first page, a page at a time."""
+    """Reads a stream a page at a time. `rows` is its first page, if that is at hand."""
+    if rows is None:
+        wanted = [(aggregate, stream)]
+        (rows,) = database.run(lambda t: first_pages(t, wanted, last), tx, atomic=False)
 
     def page_after(version: int) -> Sequence[Row]:
         params = {"stream": stream, "after": version, "last": last}
         return database.run(lambda t: t.rows(_NEXT_PAGE, **params), tx, atomic=False)
 
-    state, base, rows = aggregate.cls(), 0, sorted(rows, key=itemgetter(0))
+    state, base, rows = aggregate.initial(), 0, sorted(rows, key=itemgetter(0))
     if rows and not rows[0][1]:
         try:
             state, base, rows = decode_state(aggregate.cls, rows[0][4]), rows[0][0], rows[1:]

@@ -134,9 +134,23 @@ class Publisher:
         tx: object = None,
     ) -> list[Draft]:
         """Encodes them all, and only then lets the listeners see them, and perhaps veto."""
+        drafts = self.draft(events, priority, meta)
+        if tx is None:
+            self.dispatch(events)
+        elif self.has_listeners(events):
+            with self._core.database.borrowing(tx):  # what listeners send commits with the event
+                self.dispatch(events)
+        return drafts
+
+    def draft(
+        self,
+        events: Sequence[Any],
+        priority: int | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> list[Draft]:
         job_id, cause = origin()
         context, limit = cause.with_meta(meta).encode(), self._core.max_payload
-        drafts = [
+        return [
             Draft(
                 *(self._headings.get(type(event)) or self._heading(type(event))),
                 priority,
@@ -146,14 +160,11 @@ class Publisher:
             )
             for event in events
         ]
-        if tx is None:
-            self._dispatch(events)
-        elif any(map(self._bus.listeners, set(map(type, events)))):
-            with self._core.database.borrowing(tx):  # what listeners send commits with the event
-                self._dispatch(events)
-        return drafts
 
-    def _dispatch(self, events: Sequence[Event]) -> None:
+    def has_listeners(self, events: Sequence[Event]) -> bool:
+        return any(map(self._bus.listeners, set(map(type, events))))
+
+    def dispatch(self, events: Sequence[Event]) -> None:
         for event in events:
             self._bus.dispatch(event)
 
@@ -180,10 +191,10 @@ def append(tx: Transaction, drafts: Sequence[Draft]) -> list[int]:
     """Adds events to one stream; or none, if another writer has taken the first one's version."""
     if not drafts:
         return []
-    columns = drafts[0]._asdict()
+    columns = {name: value for name, value in drafts[0]._asdict().items() if value is not None}
     payload = columns.pop("payload")
     first = tx.insert(_shape(tuple(columns), ("payload",), unless_taken=True), columns, [payload])
-    return [*first, *store(tx, drafts[1:])] if first else []
+    return [*first, *store(tx, drafts[1:])] if first and len(drafts) > 1 else list(first)
 
 
 def _store_once(database: Database, tx: Transaction, draft: Draft, key: str) -> int:
