@@ -3,6 +3,7 @@
 from threading import Event
 
 from ensue import App, JobDied, Permanent
+from ensue.jobs.context import current_run
 from ensue.worker.slots import LARGEST_BATCH_BYTES
 from support import wait_until
 from support.watching import sql
@@ -46,4 +47,17 @@ def test_large_results_are_stored_a_few_at_a_time(tmp_path):
     app.drain()
     assert app.jobs.count(state="succeeded") == 140
     assert most[0] <= 20 + 5 * LARGEST_BATCH_BYTES // 10**6
+    app.close()
+
+
+def test_many_quick_tasks_share_their_claims(tmp_path):
+    app, claims = App(f"sqlite:///{tmp_path}/a.db"), set()
+
+    def note_claim():
+        claims.add(current_run.get().claim.token)
+
+    for number in range(200):
+        app.task(note_claim, name=f"task{number}").enqueue_many([()] * 8)
+    assert app.drain(concurrency=8) == 1600
+    assert len(claims) < 150
     app.close()

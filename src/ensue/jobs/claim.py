@@ -38,8 +38,10 @@ class Room(Struct, frozen=True):
     jobs: int
     size: int
     costs: Mapping[Handler, float]
-    """Measured seconds a job. An unmeasured handler is taken to be slow."""
+    """Measured seconds a job. Of an unmeasured handler, at most one turn is claimed."""
     holds_nothing: bool
+    usual_cost: float = math.inf
+    """The guess for that turn. Without one, it waits for free slots."""
 
 
 class Claimer:
@@ -61,7 +63,10 @@ class Claimer:
             wants = self._wants(tx, claim, lanes, room)
             limit = self._quarantine.crash_limit(room.holds_nothing)
             candidates = self.lanes.probe(tx, wants, limit)
-            costs = {lane: _cost(lane, room) for lane in {each[5] for each in candidates}}
+            costs = {
+                lane: _cost(lane, room, room.usual_cost)
+                for lane in {each[5] for each in candidates}
+            }
             budgets = self._lock_budgets(tx, claim, costs)
             if chosen := self._choose(candidates, costs, budgets, room):
                 self.lanes.advance(lanes, chosen)
@@ -118,7 +123,7 @@ class Claimer:
         allowed = {lane: left for lane in lanes if (left := budgets.left(lane)) > 0}
         wants = {}
         for lane, left in allowed.items():
-            most = room.free_slots + int(max(room.seconds, 0) / _cost(lane, room))
+            most = room.free_slots + int(max(room.seconds, 0) / _cost(lane, room, math.inf))
             most = min(most, room.jobs)
             share = max(math.ceil(most / len(allowed)), lane.last_taken * 5 // 4 + 1)
             wants[lane] = int(min(max(min(share, most), TURN), left + 1))
@@ -159,9 +164,11 @@ class Claimer:
         return chosen
 
 
-def _cost(lane: Lane, room: Room) -> float:
+def _cost(lane: Lane, room: Room, unmeasured: float) -> float:
     rate = lane.handler.controls.rate
-    return math.inf if rate and rate.limit < _FAST_RATE else room.costs.get(lane.handler, math.inf)
+    return (
+        math.inf if rate and rate.limit < _FAST_RATE else room.costs.get(lane.handler, unmeasured)
+    )
 
 
 def _take(

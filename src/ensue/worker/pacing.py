@@ -1,5 +1,6 @@
 """How much to claim: thousands of quick jobs at once, slow ones only as slots come free."""
 
+import math
 from collections.abc import Sequence
 
 from ensue.jobs.claim import Room
@@ -9,7 +10,7 @@ from ensue.worker.slots import LARGEST_BATCH_BYTES, Slots
 
 _SECONDS_PER_SLOT = 0.025
 """The work that may wait for each slot: enough to outlast the next claim."""
-_SAMPLE = 64
+_SAMPLE, _ENOUGH_TO_GUESS = 64, 5
 
 
 class Pacing:
@@ -40,7 +41,10 @@ class Pacing:
     def room(self, slots: Slots, held: int, most: int | None) -> Room:
         waiting = list(slots.backlog.copy())
         sample = waiting[:: len(waiting) // _SAMPLE | 1]
-        expected = sum(self._costs.get(run.handler, 1.0) for run in sample)
+        # An app with hundreds of quick tasks would otherwise need a claim for each.
+        known = self._costs.values()
+        usual = 10 * sum(known) / len(known) if len(known) >= _ENOUGH_TO_GUESS else math.inf
+        expected = sum(self._costs.get(run.handler, min(usual, 1)) for run in sample)
         expected *= len(waiting) / max(len(sample), 1)
         # One claim may wait while the next is made, which bounds memory at two.
         two_waiting = bool(waiting) and waiting[0].claim is not waiting[-1].claim
@@ -51,4 +55,5 @@ class Pacing:
             size=2 * LARGEST_BATCH_BYTES,
             costs=self._costs,
             holds_nothing=not held,
+            usual_cost=usual,
         )

@@ -31,7 +31,6 @@ def _job_columns() -> list[Column[Any]]:
         required("state", _STATE),
         required("precedence", Integer, "0"),  # the priority, negated so that indexes ascend
         Column("group_name", NAME),
-        Column("payload", TEXT),
         Column("event_id", BigInteger),  # a delivery has this in place of a payload
         Column("parent_id", BigInteger),
         Column("context", TEXT),
@@ -49,7 +48,7 @@ def _job_columns() -> list[Column[Any]]:
     ]
 
 
-JOB_COLUMNS = ("id", *(column.name for column in _job_columns()))
+JOB_COLUMNS = ("id", "payload", *(column.name for column in _job_columns()))
 
 Table(
     "ensue_meta",
@@ -74,6 +73,7 @@ Table(
     required("worker_id", BigInteger, "0"),
     required("claim", BigInteger, "0"),
     required("cancelling", Integer, "0"),
+    Column("payload", TEXT),  # last, or SQLite would read through a large one to reach the rest
     Index("ensue_jobs_claim", "state", "lane", "tenant", "precedence", "id"),
     sparse("ensue_jobs_serial", "serial_key", "waiting", "id"),
     sparse("ensue_jobs_unique", "held_key", unique=True),
@@ -89,6 +89,7 @@ Table(
     *_job_columns(),
     Column("runner", NAME),
     Column("result", TEXT),
+    Column("payload", TEXT),
     Index("ensue_history_finished", "state", "finished_at"),
     sparse("ensue_history_parent", "parent_id"),
 )
