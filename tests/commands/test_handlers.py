@@ -280,3 +280,20 @@ def test_a_batch_outlives_its_jobs_for_a_day(url):
         t.drain()
         app.clean()
         assert app.jobs.batch(batch.id).succeeded == 1
+
+
+@sqlite
+def test_a_loop_that_waits_is_no_runaway(url):
+    app = App(url, max_depth=2)
+    app.command(book)
+
+    @app.subscriber
+    def again(event: Booked) -> None:
+        app.send(Book(), delay=60)
+
+    with isolated(app, url) as t:
+        app.send(Book())
+        for _ in range(5):
+            t.drain()
+            t.advance(61)
+        assert len(t.events(Booked)) == 5

@@ -93,11 +93,8 @@ class Dispatcher:
     ) -> Enqueued:
         self._encode(command)
         check_expected(self.handlers.get(type(command)), expected_version)
-        draft = self.draft(command, self.scoped_key(command, key), meta, expected_version)
-        if delay is not None and (wait := seconds(delay, "delay=")):
-            draft = msgspec.structs.replace(draft, delay=wait)
-            if not (draft.serial_key or "").startswith(_TWINS):  # it joins its line when it is due
-                draft = msgspec.structs.replace(draft, tenant="", serial_key=None)
+        wait = 0 if delay is None else seconds(delay, "delay=")
+        draft = self.draft(command, self.scoped_key(command, key), meta, expected_version, wait)
         return Enqueued(
             self._core.database.run(lambda t: self.store(t, [draft]), tx, atomic=False)[0]
         )
@@ -108,11 +105,12 @@ class Dispatcher:
         key: str | None = None,
         meta: Mapping[str, Any] | None = None,
         expected_version: int | None = None,
+        delay: float = 0,
     ) -> Sending:
         """Checks a command, as a child of the job that is running here."""
         payload, info = self._encode(command), command.__ensue__
         parent_id, cause = origin()
-        fields = msgspec.structs.asdict(cause.with_meta(meta))
+        fields = msgspec.structs.asdict((cause.after_waiting() if delay else cause).with_meta(meta))
         context = Header(
             **fields, revision=info.version, key=key, expected=expected_version
         ).encode()
@@ -121,9 +119,13 @@ class Dispatcher:
             route = Route(handler.name, handler.queue, handler.priority, handler.group)
             if handler.controls:
                 tenant, serial_key = handler.keys((command,))
-            if key and not serial_key:
+            if serial_key and delay:  # it joins its line only when it is due
+                tenant, serial_key = "", None
+            elif key and not serial_key:
                 serial_key = _TWINS + key_text(key, length=KEY_LENGTH - len(_TWINS))
-        return Sending(route, info.name, payload, context, parent_id, tenant, serial_key)
+        return Sending(
+            route, info.name, payload, context, parent_id, tenant, serial_key, delay=delay
+        )
 
     def store(self, tx: Transaction, sendings: Sequence[Sending]) -> list[int]:
         return sending.store(tx, self._core, sendings)
