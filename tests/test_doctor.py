@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import text
 
-from ensue import App, ConfigurationError, Event, Permanent
+from ensue import App, ConfigurationError, Event, Permanent, Rate
 from ensue.doctor import CHECKS, diagnose
 from ensue.doctor.server import checkpoints_safely
 
@@ -50,6 +50,25 @@ def test_work_that_waits_with_no_worker_becomes_overdue(app, work):
     assert "no worker has made ready" in scheduled
     assert "behind by 2 events" in found(app, "events")[0]
     assert found(app, "overdue", patience=7200) == []
+
+
+def test_jobs_that_a_rate_holds_are_not_overdue(app):
+    slow = app.task(lambda: None, name="slow", rate=Rate(1, per=7200))
+    slow.enqueue_many([(), ()])
+    app.drain(max_jobs=1)
+    app._core.database.pool.dialect.advance_clock(3600 * 10**6)
+    (held,) = found(app, "overdue")
+    assert held.startswith("note: Jobs of slow in queue default have waited 1:0")
+    app._core.database.pool.dialect.advance_clock(7200 * 10**6)
+    assert found(app, "overdue")[0].startswith("error: Jobs of slow")
+
+
+def test_a_running_job_whose_worker_is_gone_is_reported(app, engine, work):
+    work.enqueue()
+    assert found(app, "orphans") == []
+    with engine.begin() as connection:
+        connection.execute(text("UPDATE ensue_jobs SET state = 'running', worker_id = 7"))
+    assert "1 running job whose worker is silent or gone" in found(app, "orphans")[0]
 
 
 def test_what_nobody_handles_is_named(app, url, work):

@@ -9,8 +9,10 @@ from decimal import Decimal
 from tempfile import TemporaryDirectory
 
 from services import mail_server
-from shop import app, orders, place_order, shipments, stock, tables
+from shop import Revenue, Shipment, app, orders, place_order, revenue, stock, tables
 from sqlalchemy import select
+
+FINISHERS = ("call_courier", "take_from_stock", "alert_staff")
 
 
 class CardDeclined(Exception):
@@ -19,7 +21,7 @@ class CardDeclined(Exception):
 
 def open_the_shop() -> None:
     with app.transaction() as tx:
-        tables.create_all(tx)
+        tables.create_all(tx, checkfirst=False)
         tx.execute(stock.insert().values(item="teapot", units=10))
 
 
@@ -36,7 +38,7 @@ def sell_while_mail_is_down() -> None:
     mail_server.is_up = False
     with app.transaction() as tx:
         place_order(tx, "A-2", "a2@example.com", "teapot", Decimal("24.00"))
-    while app.jobs.count(state="succeeded") < 3:  # shipping, stock and the alert to staff
+    while app.jobs.count(state="succeeded", name=FINISHERS) < len(FINISHERS):
         time.sleep(0.05)
 
     heading("Shipping and stock finished. Only e-mail was retried, and it is kept.")
@@ -59,22 +61,36 @@ def retry_the_dead_letter() -> None:
         print(f"  {line.kind:<10} {summary}")
 
 
+def look_back() -> None:
+    heading("This is all that the payment caused.")
+    (payment,) = app.events.list(stream="Payment:A-2")
+    for node in app.events.trace(payment.id).nodes:
+        print(f"  {'  ' * node.depth}{node.name}", f"({node.state})" * (node.kind == "job"))
+
+    heading("Revenue is rebuilt from the events. Nothing is shipped or sent again.")
+    app.projections.rebuild(Revenue)
+    show_the_books()
+
+
 def heading(text: str) -> None:
     print(f"\n{text}", flush=True)
 
 
 def show_the_jobs() -> None:
     for job in reversed(app.jobs.list()):
-        print(f"  {job.name:<16} {job.state:<10} attempts: {job.attempts}")
+        if job.name != "Revenue":  # a projection takes a job whenever it is behind
+            print(f"  {job.name:<16} {job.state:<10} attempts: {job.attempts}")
 
 
 def show_the_books() -> None:
+    app.projections.wait(Revenue, timeout=60)
     with app.transaction() as tx:
         placed = tx.scalars(select(orders.c.id)).all()
-        shipped = tx.scalars(select(shipments.c.order_id)).all()
+        cents = sum(tx.scalars(select(revenue.c.cents)))
         teapots = tx.scalar(select(stock.c.units))
+    shipped = [order for order in placed if app.load(Shipment, order).created]
     print(
-        f"  orders: {placed}, shipped: {shipped}, teapots: {teapots}, "
+        f"  orders: {placed}, shipped: {shipped}, teapots: {teapots}, revenue: {cents / 100:.2f}, "
         f"receipts: {len(mail_server.sent)}, payment events: "
         f"{app.events.count(type='PaymentConfirmed')}"
     )
@@ -92,6 +108,7 @@ def main() -> None:
             abandon_an_order()
             sell_while_mail_is_down()
             retry_the_dead_letter()
+            look_back()
 
 
 if __name__ == "__main__":

@@ -17,6 +17,9 @@ from .errors import NotFound as NotFound
 from .errors import SchemaMismatch as SchemaMismatch
 from .events.namespace import EventRecord as EventRecord
 from .events.publish import JobDied as JobDied
+from .events.trace import Trace as Trace
+from .events.trace import TraceNode as TraceNode
+from .flow.graph import FlowMap as FlowMap
 from .inline.bus import STOP as STOP
 from .inline.bus import Bus as Bus
 from .inline.hooks import Hooks as Hooks
@@ -43,6 +46,7 @@ from .methods import handles as handles
 from .methods import starts as starts
 from .module import Module as Module
 from .projections.projection import Projection as Projection
+from .projections.records import ProjectionRecord as ProjectionRecord
 from .retention import Retention as Retention
 from .sagas.namespace import SagaRecord as SagaRecord
 from .sagas.saga import CommandFailed as CommandFailed

@@ -12,8 +12,11 @@ from ensue.errors import ConfigurationError
 from ensue.events.namespace import Events
 from ensue.events.runaways import MAX_DEPTH
 from ensue.events.upkeep import Subscriptions
+from ensue.flow.graph import FlowMap
+from ensue.flow.survey import survey
 from ensue.jobs.namespace import Jobs
 from ensue.jobs.status import Status, read_status
+from ensue.messages import Event
 from ensue.module import Module
 from ensue.projections.namespace import Projections
 from ensue.retention import Cleaned, Retention
@@ -37,7 +40,8 @@ class App(Module):
 
     `database` is a URL or a SQLAlchemy engine; by default $ENSUE_DATABASE_URL, else ./ensue.db.
     Services that share a database each take a `name`. With `migrate=False` only `migrate()` makes
-    tables. `max_payload` bounds each payload and result, in bytes.
+    tables. `max_payload` bounds each payload and result, in bytes. `max_depth` bounds a chain of
+    events.
     """
 
     def __init__(
@@ -56,7 +60,7 @@ class App(Module):
             )
         if not isinstance(retention, Retention | None):
             raise ConfigurationError(f"retention= takes a Retention(…), not {retention!r}.")
-        if not isinstance(max_depth, int) or max_depth < 1:
+        if type(max_depth) is not int or max_depth < 1:
             raise ConfigurationError(f"max_depth is a whole number from 1, not {max_depth!r}.")
         super().__init__(name)
         self._database = Database(database, migrate=migrate)
@@ -107,6 +111,11 @@ class App(Module):
     def worker(self, **options: Unpack[WorkerOptions]) -> BackgroundWorker:
         """Runs jobs in the background of this process, for the length of a `with` block."""
         return BackgroundWorker(self._core, Settings.of(**options))
+
+    def flow_map(self, event: type[Event] | str | None = None) -> FlowMap:
+        """What each event leads to, or only this one. It needs no database."""
+        commands = self._wired.dispatcher.handlers.values()  # which resolves late annotations
+        return survey([*commands, *self._core.handlers.values()], self.bus, event)
 
     def status(self) -> Status:
         return self._database.read(lambda tx: read_status(tx, self._core))

@@ -68,7 +68,7 @@ def test_a_burst_keeps_to_its_names_and_groups(project, shop):
     for group in ("eu", "us", "asia", None):
         shop.note.using(group=group).enqueue()
     shop.leak.using(group="eu").enqueue()
-    filters = "--name note --group eu --group us --exclude-group us --batch-size 1"
+    filters = "--name note --group eu,us --exclude-group us,none --batch-size 1"
     result = project.run("worker", "--burst", *filters.split())
     assert [job.id for job in shop.app.jobs.list(state="succeeded")] == [1]
     assert "1/1" not in result.stderr  # no terminal, so no bar

@@ -19,13 +19,18 @@ def list_events(
     name: Annotated[
         list[str] | None, typer.Option("--name", "--type", metavar="NAME", help="A stored name.")
     ] = None,
+    stream: Annotated[
+        str | None, typer.Option(metavar="NAME:KEY", help="Of one aggregate, as in Shipment:A-1.")
+    ] = None,
     limit: Limit = 100,
     before: Before = None,
     json: Json = False,
 ) -> None:
     """List events, the newest first. This is the default."""
     older_than = None if before is None else read_id(before, "event")
-    found = open_app(context).events.list(type=split(name), limit=limit + 1, before=older_than)
+    found = open_app(context).events.list(
+        type=split(name), stream=stream and stream.strip(), limit=limit + 1, before=older_than
+    )
     events = found[:limit]
     if json:
         output.as_json([_fields(event) for event in events])

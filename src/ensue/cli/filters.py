@@ -34,15 +34,20 @@ def _filters(
 ) -> "Filters":
     if since and until and since > until:
         raise ConfigurationError("--since is later than --until, so nothing can match. Swap them.")
+    given = {"state": state, "name": name, "queue": queue, "group": group}
+    for option, values in {**given, "search": None if search is None else [search]}.items():
+        # An empty shell variable must not come to mean every job.
+        if not all(value.strip() for value in values or ()):
+            raise ConfigurationError(f"--{option} is blank. To match everything, leave it out.")
     return {
         "state": split(state),
         "name": split(name),
         "queue": split(queue),
-        "group": group or None,
+        "group": split(group),
         "batch_id": None if batch is None else read_id(batch, "batch"),
         "since": since,
         "until": until,
-        "search": (search or "").strip() or None,
+        "search": search,
     }
 
 

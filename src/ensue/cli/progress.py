@@ -1,4 +1,4 @@
-"""A burst's progress bar."""
+"""The progress bar of a burst or a rebuild."""
 
 import sys
 from datetime import UTC, datetime
@@ -17,18 +17,22 @@ class ProgressBar:
     the cursor rests at the start of this short line, and their log lines simply replace it.
     """
 
-    def __init__(self, core: "Core", settings: "Settings") -> None:
-        self._total = min(_due(core, settings), settings.max_jobs or sys.maxsize)
-        self._line = ""
+    def __init__(self, total: int = 0) -> None:
+        self._total, self._line = total, ""
 
-    def show(self, done: int) -> None:
-        total = max(self._total, done)  # jobs may make more jobs
+    def show(self, done: int, total: int = 0) -> None:
+        total = max(self._total, total, done)  # jobs may make more jobs
         filled = "#" * (_WIDTH * done // max(total, 1))
         self._line = f"\x1b[K[{filled:.<{_WIDTH}}] {done:,}/{total:,}"
         print(self._line, end="\r", file=sys.stderr, flush=True)
 
     def close(self) -> None:
-        print(self._line, file=sys.stderr)
+        if self._line:
+            print(self._line, file=sys.stderr)
+
+
+def for_burst(core: "Core", settings: "Settings") -> ProgressBar:
+    return ProgressBar(min(_due(core, settings), settings.max_jobs or sys.maxsize))
 
 
 def _due(core: "Core", settings: "Settings") -> int:

@@ -6,10 +6,13 @@ import typer
 
 from ensue.cli import (
     events,
+    flow,
     hooks,
     housekeeping,
     jobs,
     migrate,
+    projections,
+    sagas,
     schedules,
     status,
     subscriptions,
@@ -25,6 +28,8 @@ cli = typer.Typer(
 )
 cli.command()(worker.worker)
 cli.command()(status.status)
+cli.command("map")(flow.flow_map)
+cli.command()(flow.trace)
 cli.command()(hooks.hooks)
 cli.command()(migrate.migrate)
 cli.command()(housekeeping.clean)
@@ -33,6 +38,8 @@ cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(schedules.cli, name="schedules")
 cli.add_typer(events.cli, name="events")
 cli.add_typer(subscriptions.cli, name="subscriptions")
+cli.add_typer(sagas.cli, name="sagas")
+cli.add_typer(projections.cli, name="projections")
 
 
 @cli.callback()

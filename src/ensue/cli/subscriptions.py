@@ -1,14 +1,16 @@
 """`ensue subscriptions`."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from ensue.cli import output
+from ensue.cli.dates import time_option
 from ensue.cli.options import Json, ListsByDefault, Yes, confirm, open_app
 from ensue.errors import NotFound
 
-cli = typer.Typer(cls=ListsByDefault, help="List and remove subscriptions.")
+cli = typer.Typer(cls=ListsByDefault, help="List, replay and remove subscriptions.")
 
 
 @cli.command("list")
@@ -27,6 +29,29 @@ def list_subscriptions(context: typer.Context, json: Json = False) -> None:
         )
     else:
         output.say("There are no subscriptions.")
+
+
+@cli.command()
+def replay(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    after: Annotated[
+        int, typer.Option(min=0, metavar="POSITION", help="Only events after this one.")
+    ] = 0,
+    since: Annotated[datetime | None, time_option("since", "Only events from then on.")] = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Give one subscriber past events again."""
+    app, name = open_app(context), name.strip()
+    if not yes:
+        which = "those" if after or since else "all its"
+        confirm(f"Give {name} {which} past events again, with whatever side effects it has?")
+    app.subscriptions.replay(name, after=after, since=since)
+    if json:
+        output.as_json({"replaying": name})
+    else:
+        output.say(f"Workers will replay them to {name}. Follow it with: ensue subscriptions")
 
 
 @cli.command()

@@ -3,6 +3,7 @@
 import logging
 import sys
 from contextlib import closing
+from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any
@@ -11,8 +12,10 @@ import typer
 
 from ensue.cli import process
 from ensue.cli.options import duration_option, handler_named, split
-from ensue.cli.progress import ProgressBar
+from ensue.cli.progress import for_burst
 from ensue.cli.target import Target
+
+_USUAL_GRACE, _WITHOUT_TIMEOUT = 25, 86_400
 
 
 def _only(help: str, *names: str) -> Any:
@@ -48,7 +51,13 @@ def worker(
     ] = None,
     batch_size: Annotated[int | None, typer.Option(help="The most jobs in one claim.")] = None,
     lease: Annotated[float, duration_option("Silence after which others take its jobs.")] = 30,
-    grace: Annotated[float, duration_option("Time for jobs to finish when it stops.")] = 25,
+    grace: Annotated[
+        float | None,
+        duration_option(
+            "Time for jobs to finish when it stops. By default 25s; in a burst, the longest "
+            "timeout of any handler."
+        ),
+    ] = None,
     log_level: Annotated[
         Level | None, typer.Option(case_sensitive=False, help="By default, info.")
     ] = None,
@@ -62,11 +71,11 @@ def worker(
         concurrency=concurrency,
         queues=split(queue),
         names=split(name),
-        groups=group or None,
-        exclude_groups=exclude_group or None,
+        groups=split(group),
+        exclude_groups=split(exclude_group),
         batch_size=batch_size,
         lease=lease,
-        grace=grace,
+        grace=_USUAL_GRACE if grace is None else grace,
         max_time=max_time,
         max_jobs=max_jobs,
         max_memory=max_memory,
@@ -78,9 +87,16 @@ def worker(
         until = Until.NOTHING_DUE if burst else Until.STOPPED
         for each in settings.scope.names or ():
             handler_named(core, each)
+        if burst and grace is None:  # or a job that outlasts every burst would start over for ever
+            timeouts = [
+                each.timeout or _WITHOUT_TIMEOUT
+                for each in map(core.handlers.get, core.handlers)
+                if each
+            ]
+            settings = replace(settings, grace=max([_USUAL_GRACE, *timeouts]))
         supervisor = Supervisor(core, load, settings, until, processes)
         if burst and sys.stderr.isatty():
-            with closing(ProgressBar(core, settings)) as bar:
+            with closing(for_burst(core, settings)) as bar:
                 supervisor.run(bar.show)
         else:
             supervisor.run()

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import Struct
 
 from ensue.app import App
-from ensue.doctor import keys, server, work
+from ensue.doctor import flows, keys, server, work
 from ensue.doctor.visit import Check, Level, Visit
 from ensue.errors import ConfigurationError
 from ensue.storage.transaction import Transaction
@@ -16,12 +16,15 @@ __all__ = ["CHECKS", "Finding", "diagnose"]
 
 CHECKS: dict[str, Check] = {
     "workers": work.workers,
+    "orphans": work.orphans,
     "overdue": work.overdue,
     "names": work.names,
     "subscriptions": work.subscriptions,
     "events": work.events,
     "dead": work.dead,
     "keys": keys.blocked,
+    "sagas": flows.sagas,
+    "projections": flows.projections,
     "vacuum": server.vacuum,
     "sqlite": server.sqlite,
     "durability": server.durability,
@@ -47,7 +50,7 @@ def diagnose(app: App, *, patience: Duration = 300, skip: Iterable[str] = ()) ->
         raise ConfigurationError(f"There is no check {name!r}. Use one of: {', '.join(CHECKS)}.")
 
     def examine(name: str, tx: Transaction) -> list[Finding]:
-        visit = Visit(tx, app._core.handlers.keys(), allowed)
+        visit = Visit(tx, app._core.handlers, allowed)
         found = [Finding(level, name, *texts) for level, *texts in CHECKS[name](visit)]
         found.sort(key=_gravity)
         if rest := found[_MOST_FINDINGS:]:

@@ -1,11 +1,12 @@
 """What the checks share."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from ensue.codec import decode_plain
+from ensue.jobs.handler import Handler
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS
 
@@ -22,8 +23,8 @@ class LiveWorker(NamedTuple):
 
 
 class Visit:
-    def __init__(self, tx: Transaction, own_handlers: Collection[str], patience: int) -> None:
-        self.tx, self._own_handlers, self.patience = tx, own_handlers, patience
+    def __init__(self, tx: Transaction, handlers: Mapping[str, Handler], patience: int) -> None:
+        self.tx, self.handlers, self.patience = tx, handlers, patience
         self.now = int(tx.value("SELECT {now}"))
         self.late = self.now - patience
         """What was due by then is overdue."""
@@ -39,7 +40,7 @@ class Visit:
     @cached_property
     def known_names(self) -> set[str]:
         """To a live worker or this app. With neither, nothing can be called unknown."""
-        return set(self._own_handlers).union(*(worker.handlers for worker in self.workers))
+        return set(self.handlers.keys()).union(*(worker.handlers for worker in self.workers))
 
     def count(self, source: str, noun: str, **params: object) -> str:
         """How many rows follow FROM, as in "3 jobs" or "over 10,000 jobs"."""

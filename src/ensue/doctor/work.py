@@ -2,14 +2,20 @@
 
 from shlex import quote
 
+from ensue.codec import decode_plain
 from ensue.doctor.visit import Level, Symptoms, Visit, span
 from ensue.events.subscriptions import current
+from ensue.jobs.controls import SEPARATOR
 from ensue.jobs.enqueue import KEYED, LANE_SEPARATOR
 from ensue.jobs.lanes import keys_in
 
 _START_ONE = "Start one with: ensue worker"
-_LANE_HEAD = """SELECT MIN(run_at) FROM (SELECT run_at FROM ensue_jobs {claim_index}
-    WHERE state = 'ready' AND lane = :lane ORDER BY tenant, precedence, id LIMIT 200) AS head"""
+_LANE_HEAD = """SELECT tenant, MIN(run_at) FROM (SELECT tenant, run_at FROM ensue_jobs {claim_index}
+    WHERE state = 'ready' AND lane = :lane ORDER BY tenant, precedence, id LIMIT 200) AS head
+    GROUP BY tenant"""
+_STARTS = "SELECT starts FROM ensue_rates WHERE rate_key = :key AND expires_at > :late"
+_ORPHANED = """ensue_jobs {claim_index} WHERE state = 'running'
+    AND worker_id NOT IN (SELECT id FROM ensue_workers WHERE seen_at + lease >= {now})"""
 _FIRST_WAKE = """SELECT CASE WHEN wake_at = 0 THEN created_at ELSE wake_at END AS due
     FROM ensue_jobs {wake_index} WHERE wake_at %s 0 ORDER BY wake_at, id LIMIT 1"""
 _UNROUTED = "ensue_events {position_index} WHERE position IS NULL ORDER BY position, id"
@@ -22,14 +28,25 @@ def workers(visit: Visit) -> Symptoms:
         yield "warning", "No worker is running.", cure
 
 
+def orphans(visit: Visit) -> Symptoms:
+    if visit.tx.rows(f"SELECT 1 FROM {_ORPHANED} LIMIT 1"):
+        message = f"Found {visit.count(_ORPHANED, 'running job')} whose worker is silent or gone."
+        rescue = "A worker takes them over once it has itself run for a whole lease."
+        yield "warning", message, rescue if visit.workers else f"{rescue} {_START_ONE}"
+
+
 def overdue(visit: Visit) -> Symptoms:
     cure = "Add workers or concurrency, or loosen its limits." if visit.workers else _START_ONE
     for lane in keys_in(visit.tx, "ready"):
-        due = visit.tx.value(_LANE_HEAD, lane=lane)
-        if due is not None and due <= visit.late:
-            name, queue = _split(lane)
-            by = span(visit.now - due)
+        name, queue = _split(lane)
+        dues = {key: due for key, due in visit.tx.rows(_LANE_HEAD, lane=lane) if due <= visit.late}
+        if unexcused := [due for key, due in dues.items() if not _rate_holds(visit, name, key)]:
+            by = span(visit.now - min(unexcused))
             yield "error", f"Jobs of {name} in queue {queue} are overdue by {by}.", cure
+        elif dues:
+            waited = span(visit.now - min(dues.values()))
+            message = f"Jobs of {name} in queue {queue} have waited {waited} for their rate limit."
+            yield "note", message, "Raise its rate= if that is too long."
     # A job gets to be ready only when a worker promotes or admits it.
     times = [visit.tx.value(_FIRST_WAKE % test) for test in ("=", ">")]
     if late := [time for time in times if time is not None and time <= visit.late]:
@@ -88,6 +105,16 @@ def dead(visit: Visit) -> Symptoms:
             f"Found {visit.count(_DEAD, 'dead letter')}, of {listed}.",
             "Retry or cancel them. See: ensue jobs --state dead",
         )
+
+
+def _rate_holds(visit: Visit, name: str, tenant: str) -> bool:
+    """Whether its rate is used up, or live workers have been drawing on it."""
+    key = tenant.partition(SEPARATOR)[2].partition(SEPARATOR)[0]
+    if not (starts := key and visit.tx.value(_STARTS, key=key, late=visit.late)):
+        return False
+    used = sum(count for expiry, count in decode_plain(starts) if expiry > visit.now)
+    rate = (handler := visit.handlers.get(name)) and handler.controls.rate
+    return bool(visit.workers or (rate and used >= rate.limit))
 
 
 def _chores_cure(visit: Visit) -> str:

@@ -8,9 +8,9 @@ from ensue.storage.database import Database
 from ensue.storage.transaction import Transaction
 
 MAX_DEPTH = 250
-_LONGEST_NAMED_LOOP = 30
-_JOB_NAME = """SELECT name FROM ensue_history WHERE id = :id
-    UNION ALL SELECT name FROM ensue_jobs WHERE id = :id"""
+_LONGEST_NAMED_LOOP = 60
+_JOB = """SELECT name, parent_id FROM ensue_history WHERE id = :id
+    UNION ALL SELECT name, parent_id FROM ensue_jobs WHERE id = :id"""
 
 
 def check_depth(database: Database, limit: int, event: StoredEvent) -> None:
@@ -22,14 +22,17 @@ def check_depth(database: Database, limit: int, event: StoredEvent) -> None:
         )
 
 
-def _loop_behind(tx: Transaction, last: StoredEvent) -> list[str]:
-    """Events and the handlers between them, from the previous event of this name."""
-    names, event = [last.name], last
-    for _ in range(_LONGEST_NAMED_LOOP):
+def _loop_behind(tx: Transaction, event: StoredEvent) -> list[str]:
+    """Events and the handlers between them, back to where an event's name comes round again."""
+    names, seen = [event.name], set[str]()
+    while event.name not in seen and len(names) < _LONGEST_NAMED_LOOP:
+        seen.add(event.name)
         cause_id = Cause.decode(event.context).causation_id or 0
         if not (cause := stored.fetch(tx, [cause_id]).get(cause_id)):
             break
-        names += [*tx.column(_JOB_NAME, id=event.job_id or 0), cause.name]
-        if (event := cause).name == last.name:
-            break
+        job_id = event.job_id
+        while job_id and len(names) < _LONGEST_NAMED_LOOP and (rows := tx.rows(_JOB, id=job_id)):
+            name, job_id = rows[0]
+            names.append(name)
+        names.append((event := cause).name)
     return names[::-1]

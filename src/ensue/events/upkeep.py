@@ -10,10 +10,14 @@ from ensue.events import stored, subscriptions
 from ensue.events.subscriptions import Subscription
 from ensue.jobs.core import Core
 from ensue.jobs.namespace import Jobs
+from ensue.jobs.run import storable
 from ensue.jobs.transitions import BATCH
+from ensue.signatures import label
 from ensue.storage.transaction import Transaction
 from ensue.storage.twins import twin
 from ensue.times import stamp
+
+_FIRST_SINCE = "SELECT MIN(position) FROM ensue_events WHERE created_at >= :since"
 
 
 class Subscriptions:
@@ -43,30 +47,43 @@ class Subscriptions:
         """Gives one subscriber past events again, in order: those after a position, and from a
         time. New ones wait until workers have caught it up.
         """
-        name = next((h.name for h in self._core.handlers.values() if h.fn == subscriber), None)
-        name = name or str(subscriber).strip()
+        name = self._name_of(subscriber)
         if type(after) is not int or after < 0:
             raise ConfigurationError(f"after= is a position, from 0, not {after!r}.")
-        moment = None if since is None else stamp(since, "since=")
-        self._database.run(lambda tx: _rewind(tx, name, after, moment))
+        if since is not None:  # a scan, so the router is not kept waiting for it
+            moment = stamp(since, "since=")
+            first = self._database.read(lambda tx: tx.value(_FIRST_SINCE, since=moment))
+            after = max(after, first - 1 if first else 2**62)
+        self._database.run(lambda tx: _rewind(tx, name, after))
 
-    areplay = twin(replay)
-    alist, aremove = twin(list), twin(remove)
+    def _name_of(self, given: Any) -> str:
+        handlers = self._core.handlers
+        if isinstance(given, str):
+            found = handlers.get(name := storable(given.strip()))
+            if found is None:
+                return name  # it may be another service's
+        else:
+            found = next((each for each in handlers.values() if each.fn == given), None)
+        if found is None or found.kind != "subscriber":
+            raise ConfigurationError(
+                f"{found.name if found else label(given)} is no subscriber of this app. "
+                "A projection is rebuilt instead, and a saga cannot take events again."
+            )
+        return found.name
+
+    alist, aremove, areplay = twin(list), twin(remove), twin(replay)
 
 
-def _rewind(tx: Transaction, name: str, after: int, since: int | None) -> None:
+def _rewind(tx: Transaction, name: str, after: int) -> None:
     last = tx.lock("events")
-    if (found := subscriptions.read(tx).get(name)) is None:
+    found = next((s for s in subscriptions.current(tx) if name in (s.name, *s.aliases)), None)
+    if found is None:
         raise NotFound(f"There is no subscription {name!r}. See: ensue subscriptions")
-    if tx.rows("SELECT 1 FROM ensue_sagas WHERE name = :name LIMIT 1", name=name):
+    if tx.rows("SELECT 1 FROM ensue_sagas WHERE name = :name LIMIT 1", name=found.name):
         raise InvalidState(f"{name} is a saga. It would take each event for a new one.")
-    if since is not None:
-        sql = "SELECT MIN(position) - 1 FROM ensue_events WHERE created_at >= :since"
-        first = tx.value(sql, since=since)
-        after = max(after, last if first is None else first)
     behind = last if found.caught_up_to is None else found.caught_up_to
     sql = "UPDATE ensue_subscriptions SET caught_up_to = :after WHERE name = :name"
-    tx.execute(sql, after=min(after, behind), name=name)
+    tx.execute(sql, after=min(after, behind), name=found.name)
     tx.made_work = True
 
 

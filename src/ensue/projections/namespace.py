@@ -3,41 +3,26 @@
 import asyncio
 import builtins
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from time import perf_counter, sleep
-
-from msgspec import Struct
 
 from ensue.errors import ConfigurationError, InvalidState, NotFound
 from ensue.events import router
 from ensue.jobs import repairs
 from ensue.jobs.core import Core
+from ensue.projections import records
 from ensue.projections.projection import HEAD, Projection, Projector
+from ensue.projections.records import ProjectionRecord
 from ensue.storage.transaction import Transaction
 from ensue.storage.twins import twin
-from ensue.times import Duration, instant, seconds
+from ensue.times import Duration, seconds
 
 Which = type[Projection] | Projection | str
 
-_ALL = f"""SELECT p.name, p.position, ({HEAD}) - p.position
-        + (SELECT COUNT(*) FROM ensue_events WHERE position IS NULL),
-    j.state, j.error, j.id, p.updated_at
-    FROM ensue_projections AS p LEFT JOIN ensue_jobs AS j ON j.id = p.job_id ORDER BY p.name"""
+_DELETED = f"SELECT ({HEAD}) - (SELECT COUNT(position) FROM ensue_events)"
+_JOB = "SELECT job_id FROM ensue_projections WHERE name = :name {for_update}"
 _LAST_UNROUTED = "SELECT MAX(id) FROM ensue_events {position_index} WHERE position IS NULL"
 _REACHED = f"""SELECT ({HEAD}), (SELECT MIN(id) FROM ensue_events {{position_index}}
     WHERE position IS NULL)"""
-
-
-class ProjectionRecord(Struct, frozen=True):
-    name: str
-    status: str
-    """current, behind, failing (it will be retried) or stopped (it needs `resume`)."""
-    position: int
-    lag: int
-    """How many events it has yet to read."""
-    error: str | None
-    job_id: int | None
-    updated_at: datetime
 
 
 class Projections:
@@ -47,10 +32,7 @@ class Projections:
         self._core, self._database = core, core.database
 
     def list(self) -> builtins.list[ProjectionRecord]:
-        return [
-            ProjectionRecord(name, _status(lag, state, error), at, int(lag), error, job, instant(t))
-            for name, at, lag, state, error, job, t in self._database.read(lambda tx: tx.rows(_ALL))
-        ]
+        return self._database.read(records.read)
 
     def get(self, projection: Which) -> ProjectionRecord:
         name = projection.strip() if isinstance(projection, str) else self._own(projection).name
@@ -88,14 +70,16 @@ class Projections:
         on from there. `progress` gets the position reached and the last one.
         """
         projector, database = self._own(projection), self._database
+        if database.ambient:
+            raise InvalidState("A rebuild commits as it goes. Call it outside this transaction.")
         head = router.route_all(self._core)
-        kept = database.read(_count_routed(head))
-        if kept < head and not partial:
-            raise InvalidState(
-                f"Retention has deleted {head - kept:,} events, so {projector.name} may come out "
-                "incomplete. If that is acceptable, pass partial=True."
-            )
         with database.transaction() as tx:
+            tx.lock("cleaned")  # so that retention deletes nothing until it can see the rewind
+            if not partial and (deleted := int(tx.value(_DELETED))):
+                raise InvalidState(
+                    f"Retention has deleted {deleted:,} of the events, so {projector.name} may "
+                    "come out incomplete. If that is acceptable, pass partial=True (--partial)."
+                )
             projector.rewind(tx)
         self.resume(projection)
         reached = 0
@@ -110,8 +94,10 @@ class Projections:
         found = self.get(name)
 
         def work(tx: Transaction) -> None:
-            repairs.cancel(tx, self._core, [found.job_id or 0], "with its projection")
+            # The checkpoint before the job, as a worker locks them.
+            job_ids = tx.column(_JOB, name=found.name)
             tx.execute("DELETE FROM ensue_projections WHERE name = :name", name=found.name)
+            repairs.cancel(tx, self._core, job_ids, "with its projection")
 
         if isinstance(self._core.handlers.get(found.name), Projector):
             raise InvalidState(f"{found.name} is still in this app, and would read it all again.")
@@ -121,6 +107,7 @@ class Projections:
     arebuild, aremove = twin(rebuild), twin(remove)
 
     def _own(self, given: Which) -> Projector:
+        given = given.strip() if isinstance(given, str) else given
         for handler in self._core.handlers.values():
             if isinstance(handler, Projector) and (
                 given in (handler.name, type(handler.projection)) or given is handler.projection
@@ -143,19 +130,8 @@ class Projections:
             if goal is not None and found.position >= goal:
                 return
             if found.status == "stopped":
-                raise InvalidState(f"{found.name} has stopped: {found.error} Fix and resume it.")
+                raise InvalidState(f"{found.name} has stopped until it is resumed: {found.error}")
             if (left := limit - (perf_counter() - began)) <= 0:
                 raise TimeoutError(f"{found.name} is {found.lag:,} behind. Is a worker running?")
             yield min(pause, left)
             pause = min(pause * 2, 0.05)
-
-
-def _count_routed(head: int) -> Callable[[Transaction], int]:
-    sql = "SELECT COUNT(*) FROM ensue_events WHERE position <= :head"
-    return lambda tx: int(tx.value(sql, head=head))
-
-
-def _status(lag: int, job_state: str | None, error: str | None) -> str:
-    if error and lag:
-        return "stopped" if job_state == "dead" else "failing"
-    return "behind" if lag else "current"

@@ -6,16 +6,18 @@ from itertools import starmap
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from ensue.codec import NewerVersion
 from ensue.commands.purity import pure
-from ensue.errors import ConfigurationError
+from ensue.errors import ConfigurationError, NotFound
 from ensue.events import stored
 from ensue.events.stored import StoredEvent
 from ensue.jobs.context import current_run
 from ensue.jobs.handler import Handler
 from ensue.jobs.options import HandlerOptions
+from ensue.jobs.retry import Snooze
 from ensue.jobs.run import Run
 from ensue.messages import Event
-from ensue.methods import Methods, handles
+from ensue.methods import Method, Methods, handles
 from ensue.signatures import signature_of
 from ensue.storage.database import Database
 from ensue.storage.joined import Ambient
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _PAGE, _SMALL = 2000, 4000
 _SECONDS_PER_TRANSACTION = 0.25
+_WAIT_FOR_NEWER_CODE = 5
 _COLUMNS = stored.COLUMNS.replace(
     "{raw_payload}", f"CASE WHEN length(payload) <= {_SMALL} THEN {{raw_payload}} END"
 )
@@ -69,11 +72,7 @@ class Projector(Handler):
         self._readers: dict[tuple[str, str | None], Reader | None] = {}
         if not self.methods:
             raise ConfigurationError(f"The projection {self.name} has no @handles method.")
-        for method in self.methods:
-            if len(signature_of(method.bound).parameters) not in (2, 3):
-                raise ConfigurationError(
-                    f"Write {method.name}(self, event, tx), with or without envelope."
-                )
+        self._calls = {method: _in_our_order(method) for method in self.methods}
 
     def decode(self, run: Run) -> tuple[Any, ...]:
         return ()
@@ -81,13 +80,16 @@ class Projector(Handler):
     def _run(self) -> None:
         run = current_run.get()
         assert run is not None and run.shared is not None
-        self.advance(run.shared)
+        try:
+            self.advance(run.shared)
+        except NewerVersion as error:  # during a deploy, another worker may do better
+            raise Snooze(_WAIT_FOR_NEWER_CODE, str(error)) from None
 
     def advance(self, tx: Ambient) -> int:
         """Returns the position reached. It stops before an event that fails, unless that is the
         first.
         """
-        start, head = tx.value(_CHECKPOINT, name=self.name), tx.value(HEAD)
+        start, head = self._lock(tx), tx.value(HEAD)
         try:
             with tx.connection.begin_nested():
                 reached = self._apply(tx, start, head, perf_counter() + _SECONDS_PER_TRANSACTION)
@@ -102,10 +104,15 @@ class Projector(Handler):
         return reached
 
     def rewind(self, tx: Ambient) -> None:
-        tx.value(_CHECKPOINT, name=self.name)
+        self._lock(tx)
+        tx.execute(_MOVE, name=self.name, position=0)  # first, as a TRUNCATE commits on MySQL
         with pure(self._database):
             self.projection.reset(tx.connection)
-        tx.execute(_MOVE, name=self.name, position=0)
+
+    def _lock(self, tx: Ambient) -> int:
+        if (position := tx.value(_CHECKPOINT, name=self.name)) is None:
+            raise NotFound(f"{self.name} has been removed. Restart this process to add it again.")
+        return int(position)
 
     def _apply(self, tx: Ambient, after: int, head: int, deadline: float) -> int:
         connection, readers = tx.connection, self._readers
@@ -133,18 +140,25 @@ class Projector(Handler):
         types, reader = tuple(self.methods.by_type), None
         cls = event.class_among((*types, *(c for c in self._familiar() if issubclass(c, types))))
         if cls and (method := self.methods.taking(cls)):
-            names = list(signature_of(method.bound).parameters)
-            reader = cls, _in_our_order(method.fn, names), len(names) == 3
+            reader = cls, *self._calls[method]
         self._readers[event.name, event.lineage] = reader
         return reader
 
 
-def _in_our_order(fn: Callable[..., object], names: list[str]) -> Callable[..., object]:
-    """Lets `envelope` come before `tx`, or by keyword."""
-    if "envelope" not in names:
-        return fn
-    tx_name = next(name for name in names[1:] if name != "envelope")
-    return lambda self, event, tx, envelope: fn(self, event, **{tx_name: tx}, envelope=envelope)
+def _in_our_order(method: Method[Event]) -> tuple[Callable[..., object], bool]:
+    """Lets `envelope` come before `tx`, and either be a keyword. Tells if it has `envelope`."""
+    fn, rest = method.fn, list(signature_of(method.bound).parameters.values())[1:]
+    names = [each.name for each in rest]
+    if len(names) not in (1, 2) or names == ["envelope"]:
+        raise ConfigurationError(f"Write {method.name}(self, event, tx), with or without envelope.")
+    if swapped := names[0] == "envelope" or names[1:] == ["tx"]:
+        names.reverse()
+
+    def by_keyword(self: Projection, event: Event, *values: object) -> object:
+        return fn(self, event, **dict(zip(names, values, strict=True)))
+
+    keywords = swapped or any(each.kind is each.KEYWORD_ONLY for each in rest)
+    return by_keyword if keywords else fn, len(names) == 2
 
 
 def _events(tx: Ambient, after: int, head: int) -> Iterator[StoredEvent]:

@@ -1,0 +1,34 @@
+"""Checks that sagas and projections are moving."""
+
+from shlex import quote
+
+from ensue.doctor.visit import Symptoms, Visit
+from ensue.projections.records import read
+
+_STUCK = "ensue_sagas WHERE status = 'stuck'"
+
+
+def sagas(visit: Visit) -> Symptoms:
+    if example := visit.tx.value(f"SELECT saga_key FROM {_STUCK} ORDER BY status, id LIMIT 1"):
+        yield (
+            "error",
+            f"Found {visit.count(_STUCK, 'stuck saga')}, the oldest being {example}.",
+            "Fix the cause, then resume or abort each. See: ensue sagas --status stuck",
+        )
+
+
+def projections(visit: Visit) -> Symptoms:
+    for each in read(visit.tx, count_unrouted=False):
+        name = quote(each.name)
+        if visit.known_names and each.name not in visit.known_names:
+            yield (
+                "warning",
+                f"No running worker, nor this app, has the projection {each.name}.",
+                f"Start its service. If it is gone for good, run: ensue projections remove {name}",
+            )
+        elif each.status == "stopped":
+            message = f"The projection {each.name} has stopped: {each.error}"
+            yield "error", message, f"Fix the cause, then run: ensue projections resume {name}"
+        elif each.status == "failing":
+            message = f"The projection {each.name} is failing: {each.error}"
+            yield "warning", message, f"It will be retried. See: ensue jobs log {each.job_id}"
