@@ -130,7 +130,7 @@ def test_yes_skips_the_question(project, shop):
     ("arguments", "expected"),
     [
         (["cancel", "--yes"], "either job ids or filters"),
-        (["cancel", "--yes", "--search", " "], "either job ids or filters"),
+        (["cancel", "--yes", "--search", " "], "--search is blank"),
         (["cancel", "4", "--state", "dead"], "either job ids or filters"),
         (["--state", "dead", "cancel"], "unexpected extra argument"),
         (["cancel", "--yes", "--state", "failed"], "'failed' is not a state"),
