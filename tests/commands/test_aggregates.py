@@ -109,7 +109,6 @@ def test_sent_commands_keep_their_order_past_a_rejection(shop):
     assert [shop.left(sku) for sku in "abc"] == [0, 0, 0]
 
 
-@pytest.mark.xfail(reason="Each command class joins the line by itself", raises=AssertionError)
 def test_order_holds_for_a_sender_without_the_aggregate(shop, app):
     for command in (shop.Take(sku="a"), shop.Add(sku="a"), shop.Add(sku="b"), shop.Take(sku="b")):
         app.send(command)
@@ -275,3 +274,16 @@ def test_bad_definitions_are_refused():
     for cls, cure in [(Required, "a default"), (Renamed, "name='Old'"), (Keyless, "not have")]:
         with pytest.raises(ConfigurationError, match=cure):
             App().aggregate(key="basket")(cls)
+
+
+@pytest.mark.only("postgresql", "mysql")
+def test_a_callers_open_append_holds_up_only_its_own_aggregate(shop, engine):
+    app = shop.app
+    app.migrate()
+    with app.worker():
+        with engine.begin() as tx:
+            app.execute(shop.Add(sku="a"), tx=tx)
+            held_up, other = app.send(shop.Add(sku="a")), app.send(shop.Add(sku="b"))
+            assert app.jobs.wait(other.id, timeout=30).state == "succeeded"
+        job = app.jobs.wait(held_up.id, timeout=30)
+    assert (job.state, job.attempts, shop.left("a")) == ("succeeded", 1, 2)

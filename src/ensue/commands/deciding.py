@@ -88,7 +88,7 @@ class Decider(CommandHandler):
             raise Rejected(f"{stream} is at version {now.version}, not {expected}.")
         decision = self.decide(stream, now, command)
         self._publisher.dispatch(decision.events)
-        events: list[Effect] = [(publish.store, draft) for draft in decision.drafts]
+        events: list[Effect] = [(_append, draft) for draft in decision.drafts]
         snapshots: list[Effect] = [(streams.save, each) for each in decision.snapshots]
         run.effects = [*run.effects, *events, *snapshots]
 
@@ -98,6 +98,12 @@ class Decider(CommandHandler):
         heads = streams.heads(tx, list({run.loaded.stream for run in runs}))
         current = [run for run in runs if heads.pop(run.loaded.stream, -1) == run.loaded.version]
         return {*runs}.difference(current).union(CommandHandler.outdated(tx, current))
+
+
+def _append(tx: Transaction, drafts: list[Draft]) -> None:
+    """A caller's open transaction may have added to one of these streams."""
+    with tx.dialect.impatient(tx):
+        publish.store(tx, drafts)
 
 
 def _line(run: Run) -> str:

@@ -106,7 +106,7 @@ class Claimer:
 
     def _survey(self, tx: Transaction, claim: Claim, *, eager: bool) -> bool:
         surveyed = self.lanes.survey(tx, eager=eager)
-        if sum(assign_keys(tx, self._core, claim, lane) for lane in self.lanes.unkeyed):
+        if assign_keys(tx, self._core, claim, self.lanes.unkeyed):
             self.made_progress = True
             self.lanes.expire()
             self.lanes.survey(tx, eager=True)

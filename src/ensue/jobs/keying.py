@@ -29,14 +29,30 @@ _JOIN_LINE = Update(
 _BLAME = Update("ensue_jobs", "error = given_error", given=("error",))
 
 
-def assign_keys(tx: Transaction, core: Core, claim: Claim, lane: Lane) -> int:
-    """Files a batch of the lane's oldest jobs under their keys."""
+def assign_keys(tx: Transaction, core: Core, claim: Claim, lanes: Sequence[Lane]) -> int:
+    """Files a batch of these lanes' oldest jobs under their keys. Lanes may share a line."""
+    if not lanes:
+        return 0
     tx.lock("keys")  # so that batches join their lines in order
-    ids, size = [], 0
-    for job_id, job_size in tx.rows(_OLDEST, lane=lane.key, tenant=lane.tenant):
-        if size < _BATCH_BYTES:
-            ids.append(job_id)
-            size += job_size
+    waiting = [
+        (job_id, size, lane)
+        for lane in lanes
+        for job_id, size in tx.rows(_OLDEST, lane=lane.key, tenant=lane.tenant)
+    ]
+    batch: dict[Lane, list[int]] = {}
+    room = _BATCH_BYTES
+    for job_id, size, lane in sorted(waiting)[:_BATCH]:
+        if room > 0:
+            batch.setdefault(lane, []).append(job_id)
+            room -= size
+    serial.advance(
+        tx, {k for lane, ids in batch.items() for k in _file(tx, core, claim, lane, ids)}
+    )
+    return sum(map(len, batch.values()))
+
+
+def _file(tx: Transaction, core: Core, claim: Claim, lane: Lane, ids: list[int]) -> set[str]:
+    """Returns the serial keys whose lines they have joined."""
     runs = [Run(lane.handler, claim, *row) for row in tx.select(_LOCK, ids)]
     lane.handler.load(tx, runs)
     tenants: list[tuple[int, str]] = []
@@ -55,10 +71,9 @@ def assign_keys(tx: Transaction, core: Core, claim: Claim, lane: Lane) -> int:
     keyed_lane = lane.key.removesuffix(KEYED) + KEYED
     _update(tx, _SET_TENANT, tenants, keyed_lane)
     _update(tx, _JOIN_LINE, lined_up, keyed_lane)
-    serial.advance(tx, {key for _, _, key in lined_up})
     tx.change(_BLAME, list(errors), list(errors.values()))
     transitions.bury(tx, core, list(errors))
-    return len(runs)
+    return {key for _, _, key in lined_up}
 
 
 def _keys(run: Run) -> tuple[str, str | None]:

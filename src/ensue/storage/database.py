@@ -54,6 +54,8 @@ class Database:
         On our own, it may run more than once. Reads, and a lone write, need not be `atomic`.
         """
         if tx is not None:
+            if ambient := self.ambient:
+                ambient.permit()
             joined = join(self.pool.dialect, tx)
             if self._prepared_revision != self._revision:
                 if joined.blocks_other_connections:

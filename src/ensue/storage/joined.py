@@ -63,6 +63,9 @@ class Ambient(Joined):
         self.in_use = RLock()
         """Held around each call that joins it, as those may come from several threads."""
 
+    def permit(self) -> None:
+        """Lets a call use a transaction of its own choice. What stands in for pure code refuses."""
+
 
 def join(dialect: Dialect, tx: object) -> Joined:
     if async_target(tx) is not None:

@@ -189,7 +189,8 @@ class Pool:
 
 
 def _note_error(context: ExceptionContext) -> None:
-    if context.connection is not None and not context.is_disconnect:
+    undoing = urls.DIALECTS[context.dialect.name].may_undo_all(context.original_exception)
+    if context.connection is not None and not context.is_disconnect and undoing:
         with suppress(Exception):  # it may have no driver connection by now
             context.connection.info[ERRED] = True
 

@@ -15,6 +15,10 @@ Row = Sequence[Any]
 Params = Mapping[str, Any]
 
 
+class Contended(Exception):
+    """A transaction of ours gave up waiting for a lock that it may get later."""
+
+
 class Cursor(Protocol):
     @property
     def rowcount(self) -> int: ...

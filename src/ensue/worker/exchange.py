@@ -15,14 +15,14 @@ from ensue.jobs.claim import Claimer, Room
 from ensue.jobs.core import Chore, Core
 from ensue.jobs.run import Claim, Run, Setback, Verdict
 from ensue.jobs.settle import settle
-from ensue.storage.transaction import Transaction
+from ensue.storage.transaction import Contended, Transaction
 from ensue.times import MICROSECONDS
 from ensue.worker.presence import Presence
 
 log = logging.getLogger("ensue")
 
 _random = random.SystemRandom()
-_PAUSE_AFTER_FAILED_CHORE = 1.0
+_PAUSE_AFTER_FAILED_CHORE, _PAUSE_WHEN_CONTENDED = 1.0, 2.0
 _WORTH_A_CONNECTION = 200
 """So many outcomes are stored beside the next claim, as a server gives a session only one core."""
 
@@ -135,6 +135,8 @@ class Exchange:
                 return
             problem = InvalidPayload(f"The database refused this job's outcome: {error}")
             setback = Setback.of(problem, Verdict.REFUSED)
+            if isinstance(error, Contended):
+                setback = Setback.note(Verdict.SNOOZED, str(error), _PAUSE_WHEN_CONTENDED)
             bare = structs.replace(
                 outcomes[0], setback=setback, result=None, effects=(), lines=None
             )

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from threading import Event
 from typing import Any, ClassVar, Literal
@@ -22,7 +23,7 @@ from ensue.storage.statements import (
     Take,
     Update,
 )
-from ensue.storage.transaction import Cursor, Params, Row, Transaction
+from ensue.storage.transaction import Contended, Cursor, Params, Row, Transaction
 
 Columns = Sequence[Sequence[Any]]
 Trouble = Literal["conflict", "unavailable"]
@@ -58,6 +59,8 @@ class Dialect(ABC):
     intact_sql: ClassVar[str] = "RELEASE SAVEPOINT ensue"
     """Fails if an error has ended the transaction."""
     end_session_sql: ClassVar[str] = ""
+    lock_wait_sql: ClassVar[tuple[str, str, object] | None] = None
+    """To shorten waits for locks, to restore them, and the error code of one that runs out."""
     has_table_sql: ClassVar[str]
     unless_taken: ClassVar[str] = " ON CONFLICT DO NOTHING"
     longest_poll: ClassVar[float]
@@ -78,6 +81,27 @@ class Dialect(ABC):
     @abstractmethod
     def diagnose(self, error: Exception) -> Trouble | None:
         """Whether a driver's error may pass: a conflict at once, unavailability later."""
+
+    @staticmethod
+    def may_undo_all(error: BaseException) -> bool:
+        """Whether it can have rolled back more than its own statement."""
+        return True
+
+    @contextmanager
+    def impatient(self, tx: Transaction) -> Iterator[None]:
+        """Inside it, waiting more than a moment for another transaction raises Contended."""
+        if self.lock_wait_sql is None:
+            yield
+            return
+        briefly, as_usual, code = self.lock_wait_sql
+        tx.execute(briefly)
+        try:
+            yield
+        except Exception as error:
+            if code in (getattr(error, "sqlstate", None), *error.args[:1]):
+                raise Contended("Another transaction is holding what it needs.") from None
+            raise
+        tx.execute(as_usual)
 
     def check(self, tx: Transaction, connection: Any, idle: float) -> None:
         """Raises the driver's error if a connection was lost while it was idle."""

@@ -23,6 +23,7 @@ from ensue.storage.transaction import Params, Row, Transaction
 _CONFLICTS = {1213, 1062}  # a deadlock, or a key that another has just taken
 # Too many connections, shutting down, lock wait timeout, read-only, full disk, killed.
 _REFUSALS = {1040, 1053, 1205, 1290, 1792, 1836, 1021, 1114, 1317, 1927, 4031}
+_UNDOING = {1213, 1205, 1206, 1020}  # deadlock, lock wait timeout, too many locks, stale snapshot
 _CLIENT_ERRORS = range(2000, 3000)
 _SCHEMA_LOCK = "MD5(CONCAT('ensue.', DATABASE()))"
 _ROWS_PER_INSERT = 1000
@@ -44,6 +45,11 @@ class MySQL(Dialect):
         "lane": "CONCAT(name, ' ', queue)",
     }
     begin_sql = "BEGIN"
+    lock_wait_sql = (
+        "SET innodb_lock_wait_timeout = 1",
+        "SET innodb_lock_wait_timeout = DEFAULT",
+        1205,
+    )
     end_session_sql = "KILL :id"
     has_table_sql = """SELECT 1 FROM information_schema.tables
         WHERE table_schema = DATABASE() AND table_name = :name"""
@@ -76,6 +82,10 @@ class MySQL(Dialect):
         if code in _CONFLICTS:
             return "conflict"
         return "unavailable" if not code or code in _REFUSALS or code in _CLIENT_ERRORS else None
+
+    @staticmethod
+    def may_undo_all(error: BaseException) -> bool:
+        return not _UNDOING.isdisjoint(error.args[:1])
 
     def mark(self, tx: Transaction) -> int | None:
         super().mark(tx)

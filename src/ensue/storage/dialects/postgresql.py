@@ -59,6 +59,7 @@ class PostgreSQL(Dialect):
         ]
     )
     reads_need_begin = True
+    lock_wait_sql = "SET LOCAL lock_timeout = 100", "SET LOCAL lock_timeout = DEFAULT", "55P03"
     intact_sql = "SELECT 1"
     end_session_sql = "SELECT pg_terminate_backend(:id)"
     has_table_sql = """SELECT 1 FROM pg_tables

@@ -121,6 +121,8 @@ class SQLite(Dialect):
             self._turns.end()
 
     def diagnose(self, error: Exception) -> Trouble | None:
+        if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY_SNAPSHOT:
+            return "conflict"  # a caller's transaction that read before another wrote
         return "unavailable" if _code(error) in _REFUSALS else None
 
     def watch(self, connection: sqlite3.Connection, stop: Event) -> Iterator[None]:

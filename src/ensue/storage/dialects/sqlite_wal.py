@@ -20,8 +20,8 @@ from ensue.storage.dialects.sqlite_turns import Turns
 WAL_LIMIT = 4 * 2**20
 """The log is cut back to this size whenever it restarts, so a larger one is due a checkpoint."""
 
-_WRITES_PER_LOG = 300
-"""About as many small commits as fit. Restarting the log before it must grow halves their cost."""
+_MOST_WRITES_PER_LOG = 300
+"""As many of the smallest commits as fit. A log that restarts before it must grow is far faster."""
 _LOOK_INTERVAL = 0.01
 _READER_PATIENCE = 0.25
 
@@ -34,7 +34,7 @@ class Checkpointer:
         self._wal = Path(f"{database.resolve()}-wal")
         self._turns = turns
         self._size_when_run = self._writes = 0
-        self._next_look = 0.0
+        self._next_look, self._writes_per_log = 0.0, _MOST_WRITES_PER_LOG
         self._watch: tuple[Thread, Event] | None = None
         self._guard = Lock()
         guard_forks(database)
@@ -43,15 +43,16 @@ class Checkpointer:
         """Call it while holding the turn, with no transaction open."""
         self._writes += 1
         # Asking for the log's size makes Linux write its inode with the next commit.
-        if self._writes >= _WRITES_PER_LOG or perf_counter() > self._next_look:
+        if self._writes >= self._writes_per_log or perf_counter() > self._next_look:
             self._run_if_due()
             self._next_look = perf_counter() + _LOOK_INTERVAL
 
     def _run_if_due(self) -> None:
         size = self._size_if_due()
-        if not size and self._writes < _WRITES_PER_LOG:
+        if not size and self._writes < self._writes_per_log:
             return
-        self._writes = 0
+        fitted = self._writes * 2 // 3 if size else self._writes_per_log + 3
+        self._writes_per_log, self._writes = min(max(fitted, 100), _MOST_WRITES_PER_LOG), 0
         try:
             self._checkpoint(outwait_readers=size > 2 * WAL_LIMIT)
             self._size_when_run = size or self._size_when_run
