@@ -21,7 +21,7 @@ class CardDeclined(Exception):
 
 def open_the_shop() -> None:
     with app.transaction() as tx:
-        tables.create_all(tx, checkfirst=False)
+        tables.create_all(tx)
         tx.execute(stock.insert().values(item="teapot", units=10))
 
 
