@@ -1,6 +1,7 @@
-"""A three-step saga, with every setting at its default."""
+"""A three-step saga, with every setting at its default. Four threads start the flows."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from ensue import App, Command, Event, Saga, handles, starts
 
@@ -68,8 +69,8 @@ class EnsueSaga:
         self.app.close()
 
     def complete(self, numbers, payload):
-        for number in numbers:
-            self.app.publish(Requested(flow=number, payload=payload))
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(self.app.publish, (Requested(flow=n, payload=payload) for n in numbers)))
         while self.finished() < numbers.stop:
             time.sleep(0.02)
 

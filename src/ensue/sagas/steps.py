@@ -146,7 +146,7 @@ class SagaHandler(Subscriber):
         }
         outcome.finished, outcome.abort_reason = step.finished, step.abort_reason
         events = [each for each in step.messages if not isinstance(each, Command)]
-        run.effects = self._dispatcher.prepare(events)
+        run.effects = self._dispatcher.prepare(events) if events else []
 
     def _timer(self, saga_key: str, name: str, event: Event, delay: float) -> tuple[str, Sending]:
         """It gets its serial key only when due, so it holds up no other step."""
@@ -155,7 +155,7 @@ class SagaHandler(Subscriber):
         lineage = " ".join(info.lineage[1:]) or None
         signal = Signal(saga_key, info.name, data, lineage, info.version, name, token)
         parent_id, cause = origin()
-        context = msgspec.structs.replace(cause, depth=0).encode()  # time passing is no runaway
+        context = cause.after_waiting().encode()
         label = f"{name}, in {delay:g} s"
         return token, Sending(self._route, label, to_json(signal), context, parent_id, delay=delay)
 

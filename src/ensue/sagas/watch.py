@@ -15,6 +15,12 @@ from ensue.storage.statements import Select
 from ensue.storage.transaction import Transaction
 
 _DETAILS = Select("ensue_jobs", "id, error, context")
+_UNDOING = Select(
+    "ensue_sagas",
+    "saga_key",
+    key="saga_key",
+    where="(status NOT IN ('running', 'finished')) IS TRUE",
+)
 
 
 def watch(core: Core, tx: Transaction, jobs: Sequence[Ties], state: str) -> None:
@@ -25,6 +31,10 @@ def watch(core: Core, tx: Transaction, jobs: Sequence[Ties], state: str) -> None
         for job in jobs
         if job.serial_key and job.serial_key.startswith(SAGA) and "dead" in (state, job.state)
     ]
+    if commands and not steps and state == "succeeded":  # most tell their saga nothing
+        tx.lock("keys")
+        ended = {key for (key,) in tx.select(_UNDOING, list({key for key, _ in commands}))}
+        commands = [(key, job) for key, job in commands if key in ended]
     if not commands and not steps:
         return
     failed = [job.id for _, job in commands + steps if state == "dead"]
