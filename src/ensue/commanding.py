@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -16,7 +17,7 @@ from ensue.jobs.options import HandlerOptions, StepOptions, refuse_unknown
 from ensue.messages import Command, Event
 from ensue.projections.projection import Projection
 from ensue.sagas.saga import Saga
-from ensue.signatures import remember_scope
+from ensue.signatures import label, remember_scope
 from ensue.storage.joined import Tx
 from ensue.storage.twins import twin
 from ensue.times import Duration
@@ -51,6 +52,8 @@ class Commanding(ABC):
         refuse_unknown(options, CommandOptions, "A command handler")
 
         def register(fn: F) -> F:
+            if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+                raise ConfigurationError(f"{label(fn)} yields. Return a list of its messages.")
             remember_scope(fn)
             self._add(lambda wiring: wiring.add_command_handler(fn, self._prefix, options))
             return fn

@@ -26,15 +26,16 @@ class Role:
     def __call__(self, /, *, on: Any = None, once: bool = False) -> Callable[[F], F]: ...
     def __call__(self, fn: Any = None, /, *, on: Any = None, once: bool = False) -> Any:
         def mark(fn: F) -> F:
-            if not inspect.isfunction(fn) or is_async(fn):
-                raise ConfigurationError(
-                    f"@{self.name} takes a plain def, which {label(fn)} is not."
-                )
+            self.require_plain(fn)
             remember_scope(fn)
             vars(fn).setdefault("__ensue_roles__", {})[self.name] = on, once
             return fn
 
         return mark if fn is None else mark(fn)
+
+    def require_plain(self, fn: Any) -> None:
+        if not inspect.isfunction(fn) or is_async(fn):
+            raise ConfigurationError(f"@{self.name} takes a plain def, which {label(fn)} is not.")
 
 
 decides, applies = Role("decides"), Role("applies")
@@ -60,12 +61,18 @@ class Methods(Generic[M]):
     """A class's methods in one role. Their annotations are read when first needed."""
 
     def __init__(self, cls: type, role: Role, base: type[M]) -> None:
-        members = {name: m for each in reversed(cls.__mro__) for name, m in vars(each).items()}
-        self._all = [
-            Method(cls, fn, base, *fn.__ensue_roles__[role.name])
-            for fn in members.values()
-            if role.name in getattr(fn, "__ensue_roles__", ())
-        ]
+        members: dict[str, tuple[Any, dict[str, tuple[Any, bool]]]] = {}
+        for each in reversed(cls.__mro__):
+            for name, member in vars(each).items():
+                # An override keeps the role, or its messages would be passed over in silence.
+                inherited = members[name][1] if name in members and callable(member) else {}
+                members[name] = member, getattr(member, "__ensue_roles__", inherited)
+        self._all: list[Method[M]] = []
+        for fn, roles in members.values():
+            if role.name in roles:
+                if not hasattr(fn, "__ensue_roles__"):
+                    role.require_plain(fn)
+                self._all.append(Method(cls, fn, base, *roles[role.name]))
 
     def __iter__(self) -> Iterator[Method[M]]:
         return iter(self._all)

@@ -287,3 +287,34 @@ def test_a_callers_open_append_holds_up_only_its_own_aggregate(shop, engine):
             assert app.jobs.wait(other.id, timeout=30).state == "succeeded"
         job = app.jobs.wait(held_up.id, timeout=30)
     assert (job.state, job.attempts, shop.left("a")) == ("succeeded", 1, 2)
+
+
+@pytest.mark.only("sqlite")
+def test_an_override_keeps_its_role_and_a_key_needs_all_its_fields(app):
+    class Visit(Command):
+        site: str = "a"
+        page: int = 1
+
+    class Visited(Event): ...
+
+    class Counter(Aggregate):
+        total: int = 0
+
+        @decides
+        def visit(self, command: Visit):
+            return Visited()
+
+        @applies
+        def visited(self, event: Visited):
+            return self.replace(total=self.total + 1)
+
+    @app.aggregate(key=("site", "page"))
+    class Doubler(Counter):
+        def visited(self, event: Visited):
+            return self.replace(total=self.total + 2)
+
+    app.execute(Visit())
+    assert app.load(Doubler, ("a", 1)).total == 2
+    for key in ("a", ("a",), {"site": "a", "page": 1}):
+        with pytest.raises(ConfigurationError, match=r"tuple of \(site, page\)"):
+            app.load(Doubler, key)

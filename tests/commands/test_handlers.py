@@ -297,3 +297,11 @@ def test_a_loop_that_waits_is_no_runaway(url):
             t.drain()
             t.advance(61)
         assert len(t.events(Booked)) == 5
+
+
+def test_a_handler_that_yields_is_refused():
+    def generate(command: Book):
+        yield Booked(room=1)
+
+    with pytest.raises(ConfigurationError, match="Return a list"):
+        App().command(generate)

@@ -1,9 +1,19 @@
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from sqlalchemy import text
 
-from ensue import ConfigurationError, InvalidPayload, NotFound
+from ensue import (
+    Aggregate,
+    Command,
+    ConfigurationError,
+    Event,
+    InvalidPayload,
+    NotFound,
+    applies,
+    decides,
+)
 from ensue.testing import isolated
 
 COUNTER = """
@@ -131,3 +141,51 @@ def test_old_code_leaves_a_newer_stream_to_new_code(old, project):
     old.app.drain()
     job = old.app.jobs.get(sent.id)
     assert (job.state, job.attempts) == ("scheduled", 0)
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize(
+    "source",
+    [
+        COUNTER.replace(
+            "return event.by", "return self.RATES['a']\n\n        RATES = {'a': RATE_}"
+        ),
+        COUNTER.replace("event):\n            return event.by", "event, by=RATE_): return by"),
+        COUNTER.replace("[Counted()]", "[Recounted()]")
+        + f"\n    class Recounted{UPCAST}".replace("Event, version=2", "Counted, version=RATE_"),
+    ],
+    ids=["constant", "default", "subclass"],
+)
+def test_a_snapshot_is_dropped_for_a_change_outside_the_methods_bodies(project, source):
+    old = project.write(source.replace("RATE_", "1"))
+    old.app.execute(old.Count())
+    assert load(old) == (40, 0)
+    assert load(project.write(source.replace("RATE_", "3"))) == (120, 40)
+
+
+@pytest.mark.only("sqlite")
+def test_a_state_in_memory_equals_its_replay_across_a_change_of_clocks(app):
+    class Lend(Command):
+        book: str = "b"
+
+    class Lent(Event):
+        at: datetime
+
+    seen = []
+
+    @app.aggregate(key="book")
+    class Loan(Aggregate):
+        due: datetime | None = None
+
+        @decides
+        def lend(self, command: Lend):
+            seen.append(self.due)
+            return Lent(at=datetime(2027, 3, 27, 12, tzinfo=ZoneInfo("Europe/Paris")))
+
+        @applies
+        def lent(self, event: Lent):
+            return self.replace(due=event.at + timedelta(days=1))
+
+    app.execute(Lend())
+    app.execute(Lend())
+    assert seen == [None, app.load(Loan, "b").due]

@@ -172,3 +172,41 @@ def test_an_event_from_newer_code_waits_for_a_newer_worker(app, engine):
     app.drain()
     assert standing(app, Old) == ("behind", 0, 1)
     assert [(job.state, job.attempts) for job in app.jobs.list()] == [("scheduled", 0)]
+
+
+@pytest.mark.only("sqlite")
+def test_messages_that_it_would_drop_are_refused(app):
+    class Seen(Event): ...
+
+    class Yields(Projection):
+        @handles
+        def seen(self, event: Seen, tx):
+            yield event
+
+    class Returns(Projection):
+        @handles
+        def seen(self, event: Seen, tx) -> Seen:
+            return event
+
+    with pytest.raises(ConfigurationError, match="never run"):
+        app.projection(Yields)
+    app.projection(Returns, retry=Retry(times=0))
+    app.publish(Seen())
+    app.drain()
+    assert "from a subscriber" in app.projections.get(Returns).error
+
+
+def test_a_commit_of_its_own_is_named_as_the_fault(app):
+    class Skipped(Event): ...
+
+    class Seen(Event): ...
+
+    @app.projection(retry=Retry(times=0))
+    class Commits(Projection):
+        @handles
+        def seen(self, event: Seen, tx):
+            tx.commit()
+
+    app.publish_many([Skipped(), Seen()])
+    app.drain()
+    assert "Remove the commit() call" in app.projections.get(Commits).error

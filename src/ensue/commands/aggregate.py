@@ -3,7 +3,10 @@
 import copy
 import hashlib
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from datetime import date, timedelta
+from decimal import Decimal
 from functools import cached_property
 from types import CodeType
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
@@ -11,14 +14,16 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 import msgspec
 from msgspec import inspect as shapes
 
+from ensue.codec import decode_message, encode_message
 from ensue.errors import ConfigurationError, InvalidPayload, InvalidState
 from ensue.events.stored import names_of
 from ensue.jobs.controls import By, key_text, pick
-from ensue.messages import Command, Event, MessageInfo, NamedStructMeta, resolve
+from ensue.messages import Command, Event, MessageInfo, NamedStructMeta, family, resolve
 from ensue.methods import Methods, applies, decides
 from ensue.signatures import returned_types
 
 T = TypeVar("T")
+Copier = Callable[[Event], Event]
 
 _IMMUTABLE = (
     shapes.NoneType, shapes.BoolType, shapes.IntType, shapes.FloatType, shapes.StrType,
@@ -26,6 +31,7 @@ _IMMUTABLE = (
     shapes.DateTimeType, shapes.DateType, shapes.TimeType, shapes.TimeDeltaType, shapes.UnionType,
     shapes.TupleType, shapes.VarTupleType, shapes.FrozenSetType, shapes.Metadata,
 )  # fmt: skip
+_CONSTANTS = (bool, int, float, str, bytes, Decimal, date, timedelta, tuple, list, dict, Set)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(msgspec.field,))
@@ -50,6 +56,7 @@ class Rules:
         self.deciders = Methods(cls, decides, Command)
         self.appliers = Methods(cls, applies, Event)
         self._readers: dict[tuple[str, str | None], Any] = {}
+        self._steps: dict[type[Event], tuple[Callable[..., Any] | None, Copier]] = {}
 
     def initial(self) -> Aggregate:
         return self.own_copy(self.cls())  # even a default can hold a list
@@ -74,9 +81,19 @@ class Rules:
 
     def evolve(self, state: Aggregate, events: Iterable[Event]) -> Aggregate:
         for event in events:
-            if method := self.appliers.taking(type(event)):
-                state = self.checked(method.fn(state, self.own_copy(event)), method.fn)
+            apply, copier = self._steps.get(type(event)) or self._step(type(event))
+            if apply:
+                state = self.checked(apply(state, copier(event)), apply)
         return state
+
+    def _step(self, cls: type[Event]) -> tuple[Callable[..., Any] | None, Copier]:
+        method = self.appliers.taking(cls)
+        zoned = method and any(
+            isinstance(each, shapes.DateTimeType | shapes.CustomType)
+            for each in _types_within(shapes.type_info(cls))
+        )
+        self._steps[cls] = method.fn if method else None, _as_stored if zoned else self.own_copy
+        return self._steps[cls]
 
     def checked(self, state: object, applier: Callable[..., Any]) -> Aggregate:
         if isinstance(state, self.cls):
@@ -109,16 +126,23 @@ class Rules:
     def shape(self) -> str:
         """Changes with the state's fields or version, or the code that applies events."""
         deciders = {method.fn for method in self.deciders}
+        applied = {
+            each: method.name
+            for cls, method in self.appliers.by_type.items()
+            for each in ([cls] if cls is Event else family(cls))
+        }
+        events = sorted(applied, key=lambda cls: cls.__ensue__.name)
         parts = [
             self.cls.__ensue__.version,
             *map(_outline, _types_within(shapes.type_info(self.cls))),
             msgspec.json.encode(self.cls(), enc_hook=str, order="sorted"),
-            *(_fingerprint(fn.__code__) for fn in _functions(self.cls) if fn not in deciders),
+            *_constants(self.cls),
+            *(_fingerprint(fn) for fn in _functions(self.cls) if fn not in deciders),
             *(
-                (cls.__ensue__.name, cls.__ensue__.version, cls.__struct_fields__, method.name)
-                for cls, method in self.appliers.by_type.items()
+                (cls.__ensue__.name, cls.__ensue__.version, cls.__struct_fields__, applied[cls])
+                for cls in events
             ),
-            *(_fingerprint(f.__code__) for cls in self.appliers.by_type for f in _functions(cls)),
+            *(_fingerprint(f) for cls in events for f in _functions(cls)),
         ]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
@@ -172,6 +196,12 @@ def as_list(returned: Any) -> list[Any]:
     return list(returned) if isinstance(returned, Sequence | Iterator) else [returned]
 
 
+def _as_stored(event: Event) -> Event:
+    """A stored time keeps its offset but not its zone, and a replay must reach the same state."""
+    payload = encode_message(event, sys.maxsize)
+    return decode_message(type(event), payload, event.__ensue__.version)
+
+
 def _types_within(node: Any, seen: set[int] | None = None) -> Iterator[Any]:
     seen = set() if seen is None else seen
     if isinstance(node, shapes.Type) and id(node) not in seen:
@@ -198,7 +228,27 @@ def _functions(cls: type) -> Iterator[Callable[..., Any]]:
                 yield fn
 
 
+def _constants(cls: type) -> Iterator[object]:
+    for base in cls.__mro__:
+        for name, value in vars(base).items():
+            if not name.startswith("__") and isinstance(value, _CONSTANTS):
+                yield name, _stable(value)
+
+
+def _stable(value: object) -> object:
+    """The same in every process, so with no address in it and no set's order."""
+    if isinstance(value, dict):
+        return _stable(list(value.items()))
+    if isinstance(value, tuple | list):
+        return [_stable(each) for each in value]
+    if isinstance(value, Set):
+        return sorted(repr(_stable(each)) for each in value)
+    return value if isinstance(value, _CONSTANTS) else type(value).__name__
+
+
 def _fingerprint(code: object) -> object:
+    if inspect.isfunction(code):
+        return _fingerprint(code.__code__), _stable([code.__defaults__, code.__kwdefaults__])
     if isinstance(code, CodeType):
         return code.co_code, code.co_names, [_fingerprint(each) for each in code.co_consts]
     return sorted(map(repr, code)) if isinstance(code, frozenset) else code

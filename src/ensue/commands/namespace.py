@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 from ensue.commands import streams
 from ensue.commands.aggregate import Aggregate, Registered
 from ensue.errors import ConfigurationError, DatabaseUnavailable, NotFound
+from ensue.jobs.controls import fields_in
 from ensue.storage.database import Database
 from ensue.storage.joined import Tx
 from ensue.storage.twins import twin
@@ -44,7 +45,7 @@ class Aggregates:
     ) -> A:
         """One with no events yet has its class's defaults."""
         aggregate, database = self._find(cls), self._database
-        stream = aggregate.stream(key)
+        stream = self.stream(cls, key)
         if version is not None and (at is not None or type(version) is not int or version < 0):
             raise ConfigurationError("Give either version=, a whole number from 0, or at=.")
         if at is not None:
@@ -69,7 +70,13 @@ class Aggregates:
 
     def stream(self, cls: type[Aggregate], key: object) -> str:
         """The name under which its events are kept."""
-        return self._find(cls).stream(key)
+        aggregate = self._find(cls)
+        fields = fields_in(aggregate.key)
+        if len(fields) > 1 and not (isinstance(key, tuple | list) and len(key) == len(fields)):
+            raise ConfigurationError(
+                f"A key of {cls.__name__} is a tuple of ({', '.join(fields)}), not {key!r}."
+            )
+        return aggregate.stream(key)
 
     aload, aversion = twin(load), twin(version)
 

@@ -1,5 +1,6 @@
 """Applying events to a projection, in the transaction that moves its checkpoint."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import starmap
@@ -16,9 +17,9 @@ from ensue.jobs.handler import Handler
 from ensue.jobs.options import HandlerOptions
 from ensue.jobs.retry import Snooze
 from ensue.jobs.run import Run
-from ensue.messages import Event
+from ensue.messages import Command, Event
 from ensue.methods import Method, Methods, handles
-from ensue.signatures import signature_of
+from ensue.signatures import returned_types, signature_of
 from ensue.storage.database import Database
 from ensue.storage.joined import Ambient
 
@@ -36,6 +37,7 @@ _BETWEEN = f"""SELECT {_COLUMNS} FROM ensue_events {{position_index}}
 HEAD = "SELECT value FROM ensue_meta WHERE name = 'events'"
 _CHECKPOINT = "SELECT position FROM ensue_projections WHERE name = :name {for_update}"
 _MOVE = "UPDATE ensue_projections SET position = :position, updated_at = {now} WHERE name = :name"
+_ONLY_WRITES = "A projection only writes through tx. Send messages from a subscriber."
 
 Reader = tuple[type[Event], Callable[..., object], bool]
 """An event's class, the method for it, and whether that takes the envelope."""
@@ -94,7 +96,7 @@ class Projector(Handler):
             with tx.connection.begin_nested():
                 reached = self._apply(tx, start, head, perf_counter() + _SECONDS_PER_TRANSACTION)
         except _FailedAt as failure:
-            if failure.position <= start + 1:
+            if failure.position <= start + 1 or tx.connection.invalidated:
                 raise failure.error from failure.error.__cause__
             try:
                 reached = self._apply(tx, start, failure.position - 1, math.inf)
@@ -140,6 +142,8 @@ class Projector(Handler):
         types, reader = tuple(self.methods.by_type), None
         cls = event.class_among((*types, *(c for c in self._familiar() if issubclass(c, types))))
         if cls and (method := self.methods.taking(cls)):
+            if any(issubclass(each, Event | Command) for each in returned_types(method.bound)):
+                raise ConfigurationError(f"{method.name} returns a message. {_ONLY_WRITES}")
             reader = cls, *self._calls[method]
         self._readers[event.name, event.lineage] = reader
         return reader
@@ -151,6 +155,8 @@ def _in_our_order(method: Method[Event]) -> tuple[Callable[..., object], bool]:
     names = [each.name for each in rest]
     if len(names) not in (1, 2) or names == ["envelope"]:
         raise ConfigurationError(f"Write {method.name}(self, event, tx), with or without envelope.")
+    if inspect.isgeneratorfunction(fn):
+        raise ConfigurationError(f"{method.name} yields, so it would never run. {_ONLY_WRITES}")
     if swapped := names[0] == "envelope" or names[1:] == ["tx"]:
         names.reverse()
 
