@@ -172,3 +172,55 @@ def test_a_saga_in_no_app_is_told_its_key():
 def test_a_mistaken_test_is_refused(mistake, error, words):
     with pytest.raises(error, match=words):
         mistake()
+
+
+class Noticed(Event):
+    id: str | None = "A"
+
+
+def saga_that(act):
+    @App().saga(key="id")
+    class Acting(Saga):
+        @starts
+        def noticed(self, event: Noticed):
+            return act(self)
+
+        @handles
+        def expired(self, event: Expired):
+            self.abort()
+
+    return Acting
+
+
+def test_an_event_whose_key_is_none_is_passed_over():
+    result = given(saga_that(lambda saga: Take())).when(Noticed(id=None))
+    assert (result, result.status) == ([], "waiting")
+
+
+def test_a_timeout_goes_to_the_instance_that_set_it():
+    cls = saga_that(lambda saga: saga.timeout(Expired(id="other"), after=1))
+    assert given(cls, Noticed()).when(Expired(id="other")).status == "aborted"
+
+
+@pytest.mark.parametrize(
+    ("act", "words"),
+    [
+        (lambda saga: saga.on_abort(Release), "the class Release itself"),
+        (lambda saga: saga.timeout(Expired, after=1), "the class Expired itself"),
+        (lambda saga: Take, "the class Take itself"),
+        (lambda saga: saga.timeout(Expired(id=1), after=1), "id"),
+    ],
+)
+def test_what_a_worker_would_refuse_is_named(act, words):
+    with pytest.raises(InvalidPayload, match=words):
+        given(saga_that(act)).when(Noticed())
+
+
+def test_an_event_without_the_sagas_key_is_refused():
+    @App().saga(key="trip_id")
+    class Keyless(Saga):
+        @starts
+        def asked(self, event: Asked): ...
+
+    with pytest.raises(ConfigurationError, match="'trip_id', which Asked does not have"):
+        given(Keyless)

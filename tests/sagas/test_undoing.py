@@ -271,3 +271,62 @@ def test_aggregates_carry_out_commands_and_compensations(app, t):
         "refused": ("aborted", False),
     }
     assert t.events(Released) == [Released(id="undone")]
+
+
+@pytest.mark.parametrize("tries_again", [False, True])
+def test_a_dead_command_does_not_keep_its_serial_key(app, t, tries_again):
+    class Asked(Event):
+        id: str
+
+    class Adjust(Command):
+        id: str
+        by: int
+
+    @app.saga(key="id")
+    class Transfer(Saga):
+        @starts
+        def asked(self, event: Asked):
+            self.on_abort(Adjust(id=self.key, by=-1))
+            return Adjust(id=self.key, by=1)
+
+        @handles
+        def failed(self, event: CommandFailed):
+            return Adjust(id=self.key, by=2) if tries_again else self.abort()
+
+    done = []
+
+    @app.command(serial_by="id")
+    def adjust(command: Adjust):
+        if command.by == 1:
+            raise Rejected("no")
+        done.append(command.by)
+
+    app.publish(Asked(id="A"))
+    t.drain(raise_errors=False)
+    outcome = app.sagas.get(Transfer, "A").status, done
+    assert outcome == (("running", [2]) if tries_again else ("aborted", [-1]))
+    assert app.jobs.count(state="dead") == 1
+
+
+def test_a_step_that_dies_after_the_end_holds_up_no_late_event(w):
+    w.begin()
+    w.drain()
+    w.broken.add("step late")
+    gate = w.hold("step late")
+    w.tell(then="late")
+    with w.app.worker():
+        assert w.entered["step late"].wait(30)
+        w.app.sagas.abort(w.Flow, "A")
+        gate.set()
+        wait_until(lambda: "failed" in w.kinds or "ignored" in w.kinds)
+    w.tell()
+    w.drain()
+    assert w.history[-1] == ("ignored", "Told came after the end")
+    assert w.app.jobs.count(state="blocked") == 0
+
+
+def test_a_mistyped_saga_name_is_refused(w):
+    assert w.app.sagas.list("Flow") == []
+    for call in (w.app.sagas.list, w.app.sagas.count, lambda name: w.app.sagas.get(name, "A")):
+        with pytest.raises(NotFound, match=r"named 'flow'\. This app has: Flow"):
+            call("flow")

@@ -11,9 +11,10 @@ import msgspec
 
 from ensue.commands import sending
 from ensue.commands.sending import Sending
-from ensue.jobs import transitions
+from ensue.jobs import serial, transitions
 from ensue.jobs.core import Core
 from ensue.jobs.run import storable
+from ensue.jobs.ties import Ties
 from ensue.sagas import instance as instances
 from ensue.sagas.instance import Book, Instance
 from ensue.storage.dialects.base import to_json
@@ -41,6 +42,7 @@ _NOTE = Insert(
 _UNFINISHED = Select("ensue_jobs", "id", where="(state <> 'dead') IS TRUE")
 _LOCK = Select("ensue_jobs", "id, state", "{skip_locked}")
 _NO_RETRY = Update("ensue_jobs", "cancelling = 2", where="cancelling = 0")
+_LET_GO = Update("ensue_jobs", "serial_key = NULL")
 _ABORTED = "Cancelled, as its saga was aborted"
 
 
@@ -53,6 +55,7 @@ class Ledger:
         self._outgoing: list[tuple[Sending, Callable[[int], object]]] = []
         self._history: list[list[object]] = []
         self._unwanted: dict[int, str] = {}
+        self._freed: dict[int, str] = {}
 
     def open(self, saga_key: str, name: str) -> Instance:
         """An instance that is about to change; a waiting one, if there is none yet."""
@@ -118,6 +121,11 @@ class Ledger:
         self._unwanted[job_id] = _ABORTED
         self.note(saga, "refused", f"{name} cannot be retried after the abort", job_id)
 
+    def free_key(self, dead: Ties) -> None:
+        """Nobody need retry this dead job, so those in line behind it would wait for ever."""
+        if dead.serial_key:
+            self._freed[dead.id] = dead.serial_key
+
     def _end(self, saga: Instance, phase: instances.Phase, message: str) -> None:
         if saga.book.stuck_on:  # a dead step would hold the key for ever
             self._unwanted[saga.book.stuck_on] = _ABORTED
@@ -156,7 +164,10 @@ class Ledger:
         for shape, rows in ((_ADD, new), (_NOTE, self._history)):
             if rows:
                 tx.insert(shape, {}, *zip(*rows, strict=True))
-        self._stop_unwanted()  # last, because their ends come back to the stored instances
+        self._stop_unwanted()  # late, because their ends come back to the stored instances
+        if self._freed:
+            tx.change(_LET_GO, sorted(self._freed))
+            serial.advance(tx, set(self._freed.values()))
 
     def _stop_unwanted(self) -> None:
         states = dict(map(tuple, self._tx.select(_LOCK, sorted(self._unwanted))))

@@ -144,7 +144,17 @@ class Sagas:
         saga_key = key_text(key, self._name(saga))
         if found := instances.fetch(tx, [saga_key]).get(saga_key):
             return found
+        self._require_known(tx, self._name(saga))
         raise NotFound(f"There is no saga {saga_key}. Its first event may not have been handled.")
+
+    def _require_known(self, tx: Transaction, name: str) -> None:
+        """Another service's saga is known by its instances."""
+        ours = {h.name for h in self._core.handlers.values() if isinstance(h, SagaHandler)}
+        sql = "SELECT id FROM ensue_sagas WHERE name = :name LIMIT 1"
+        if name not in ours and not tx.rows(sql, name=name):
+            raise NotFound(
+                f"No saga is named {name!r}. This app has: {', '.join(sorted(ours)) or 'none'}."
+            )
 
     def _where(self, saga: Any, status: str | None) -> tuple[str, dict[str, str]]:
         params = {} if saga is None else {"name": self._name(saga)}
@@ -152,6 +162,8 @@ class Sagas:
             params["status"] = str(status).strip().lower()
             if params["status"] not in STATUSES:
                 raise ConfigurationError(f"{status!r} is no status. Use: {', '.join(STATUSES)}.")
+        if isinstance(saga, str):
+            self._database.read(lambda tx: self._require_known(tx, params["name"]))
         return " AND ".join(["TRUE", *(f"{name} = :{name}" for name in params)]), params
 
     def _record(self, found: Instance) -> SagaRecord[Any]:

@@ -66,7 +66,7 @@ class Saga(msgspec.Struct, metaclass=NamedStructMeta, dict=True):
         a step that fails or times out may have had its effect.
         """
         if not isinstance(command, Command):
-            raise InvalidPayload(f"on_abort() takes a command, not a {type(command).__name__}.")
+            raise InvalidPayload(f"on_abort() takes a command, not {_described(command)}.")
         self._step.compensations.append(command)
 
     def timeout(self, event: Event, after: Duration, name: str | None = None) -> None:
@@ -74,7 +74,7 @@ class Saga(msgspec.Struct, metaclass=NamedStructMeta, dict=True):
         is the event class's.
         """
         if not isinstance(event, Event):
-            raise InvalidPayload(f"timeout() takes an event, not a {type(event).__name__}.")
+            raise InvalidPayload(f"timeout() takes an event, not {_described(event)}.")
         name = check_label(name or event.__ensue__.name, "A timeout's name")
         self._step.timers[name] = event, seconds(after, "after=")
 
@@ -153,8 +153,9 @@ class Script:
                 )
         for each in returned:
             if not isinstance(each, Message):
-                kind = type(each).__name__
-                raise InvalidPayload(f"{method.name} returned a {kind}, not a command or an event.")
+                raise InvalidPayload(
+                    f"{method.name} returned {_described(each)}, not a command or an event."
+                )
         step.messages += returned
         for timer in filter(None, step.timers.values()):
             if not self.handlers.taking(type(timer[0])):
@@ -162,6 +163,12 @@ class Script:
                     f"{method.name} sets a timeout with {type(timer[0]).__name__}, which "
                     f"{self.cls.__name__} has no @handles method for."
                 )
+
+
+def _described(value: object) -> str:
+    if isinstance(value, type):
+        return f"the class {value.__name__} itself"
+    return "None" if value is None else f"a {type(value).__name__}"
 
 
 def _withdraw(step: Step, count: int) -> list[str]:

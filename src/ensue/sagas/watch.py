@@ -54,6 +54,7 @@ def _step_moved(book: Ledger, saga: Instance, job: Ties, state: str, error: str)
         _hold_up(book, saga, job, state, error)
     elif state == "dead":  # it would have been ignored, so it holds nothing up
         book.note(saga, "failed", error, job.id)
+        book.free_key(job)
 
 
 def _command_moved(
@@ -117,6 +118,8 @@ def _command_ended(
     if state != "succeeded":
         kind, message = ("failed", f"{command}: {error}") if state == "dead" else (state, command)
         book.note(saga, kind, message, job.id)
+    if state == "dead" and saga.book.phase != "finished":
+        book.free_key(job)
     if saga.book.phase != "running":
         book.compensate(saga)
     elif route := saga.book.failures_to:

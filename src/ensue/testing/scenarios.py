@@ -1,13 +1,13 @@
 """Given, when, then: an aggregate's or a saga's own rules, with no database."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast, overload
 
 from ensue.app import LARGEST_PAYLOAD
 from ensue.codec import decode_message, decode_state, encode_message, encode_state
 from ensue.commands.aggregate import Aggregate, Rules
 from ensue.errors import ConfigurationError, InvalidPayload
+from ensue.jobs.controls import fields_in
 from ensue.messages import Command, Event, Message
 from ensue.sagas.keys import key_of
 from ensue.sagas.saga import CommandFailed, Saga, Script, Step
@@ -69,8 +69,8 @@ class Reacted(list[Message], Generic[S]):
         if not handled and not isinstance(event, CommandFailed):
             name = type(event).__name__
             raise ConfigurationError(f"{script.cls.__name__} has no method for {name}.")
-        self._check_key(event)
-        if self.status in ("finished", "aborted"):
+        fired = next((name for name, timer in self.timeouts.items() if timer[0] == event), None)
+        if not (fired or self._is_addressed(event)) or self.status in ("finished", "aborted"):
             return
         if starting and not starts:
             self._parked.append(event)
@@ -80,17 +80,20 @@ class Reacted(list[Message], Generic[S]):
             step.abort_reason = f"{event.command} failed: {event.error}"
         else:
             script.play(self.state, [event, *self._parked], step, starting=starting)
-        if fired := next((n for n, timer in self.timeouts.items() if timer[0] == event), None):
+        if fired:
             del self.timeouts[fired]
         self._keep(step)
 
-    def _check_key(self, event: Event) -> None:
-        with suppress(AttributeError):  # CommandFailed carries no key
-            if by := self._script.cls.__ensue_key__:
-                key = key_of(event, by)
-                self._key = key if self._key is None else self._key
-                if key != self._key:
-                    raise ConfigurationError(f"{event!r} is not for the instance {self._key!r}.")
+    def _is_addressed(self, event: Event) -> bool:
+        """False if its key is None, so that it belongs to no instance."""
+        cls = self._script.cls
+        if cls.__ensue_key__ is None or isinstance(event, CommandFailed):
+            return True
+        key = key_of(event, cls.__ensue_key__)
+        self._key = key if self._key is None else self._key
+        if key not in (None, self._key):
+            raise ConfigurationError(f"{event!r} is not for the instance {self._key!r}.")
+        return key is not None
 
     def _keep(self, step: Step) -> None:
         cls = type(self.state)
@@ -99,6 +102,7 @@ class Reacted(list[Message], Generic[S]):
         vars(self.state)["step_in_progress"] = Step(self._key)
         self.extend(_as_stored(step.messages, Message))
         self.compensations[:0] = _as_stored(reversed(step.compensations), Command)
+        _as_stored((timer[0] for timer in step.timers.values() if timer), Event)
         timers = {**self.timeouts, **step.timers}
         self.timeouts = {name: timer for name, timer in timers.items() if timer and not step.ends}
         self.status, self.reason, self._parked = "running", step.abort_reason, []
@@ -112,6 +116,8 @@ class GivenSaga(Generic[S]):
     def __init__(self, cls: type[S], events: Iterable[Event], key: object) -> None:
         if key is None and cls.__ensue_key__ is None:
             raise ConfigurationError(f"{cls.__name__} is in no app yet, so give its key with key=.")
+        if (by := cls.__ensue_key__) and not callable(by):
+            _require_fields(cls, [field.partition(".")[0] for field in fields_in(by)])
         self._cls, self._events, self._key = cls, list(events), key
 
     def when(self, event: Event) -> Reacted[S]:
@@ -133,6 +139,15 @@ def given(cls: Any, /, *events: Event, key: object = None) -> Any:
     if isinstance(cls, type) and issubclass(cls, Aggregate):
         return GivenAggregate(cls, events)
     raise ConfigurationError(f"given() takes an Aggregate or Saga class first, not {cls!r}.")
+
+
+def _require_fields(cls: type[Saga], fields: list[str]) -> None:
+    for event in Script(cls).types:
+        for field in fields:
+            if event is not CommandFailed and not hasattr(event, field):
+                raise ConfigurationError(
+                    f"{cls.__name__} goes by {field!r}, which {event.__name__} does not have."
+                )
 
 
 def _as_stored(messages: Iterable[M], base: type[M]) -> list[M]:
