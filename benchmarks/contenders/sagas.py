@@ -72,7 +72,7 @@ class EnsueSaga:
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(self.app.publish, (Requested(flow=n, payload=payload) for n in numbers)))
         while self.finished() < numbers.stop:
-            time.sleep(0.02)
+            time.sleep(0.05)
 
     def finished(self):
         return self.app.sagas.count(status="finished")

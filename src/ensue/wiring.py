@@ -84,7 +84,9 @@ class Wiring:
             name = options.get("name") or prefix + handler_name(fn)
             types = accepted_types(fn, Command, options.get("on"))
             for cls in types:
-                yield CommandHandler(fn, cls, options | {"name": _name_for(name, cls, types)})
+                handler = CommandHandler(fn, cls, options | {"name": _name_for(name, cls, types)})
+                handler.controls.share_line("", name)
+                yield handler
 
         self.dispatcher.register(handlers)
 

@@ -305,3 +305,19 @@ def test_a_handler_that_yields_is_refused():
 
     with pytest.raises(ConfigurationError, match="Return a list"):
         App().command(generate)
+
+
+def test_a_function_that_takes_several_commands_keeps_one_line(app):
+    class Book(Command):
+        id: str
+
+    class Unbook(Command):
+        id: str
+
+    @app.command(serial_by="id")
+    def desk(command: Book | Unbook) -> None:
+        raise Rejected
+
+    first, second = app.send(Book(id="a")), app.send(Unbook(id="a"))
+    app.drain()
+    assert app.jobs.get(second.id).blocked_by == first.id

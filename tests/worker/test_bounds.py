@@ -1,5 +1,6 @@
 """A worker stays alive and small, whatever its handlers and hooks do."""
 
+import gc
 from threading import Event
 
 from ensue import App, JobDied, Permanent
@@ -60,4 +61,15 @@ def test_many_quick_tasks_share_their_claims(tmp_path):
         app.task(note_claim, name=f"task{number}").enqueue_many([()] * 8)
     assert app.drain(concurrency=8) == 1600
     assert len(claims) < 150
+    app.close()
+
+
+def test_the_cycle_collector_is_left_as_it_was(tmp_path):
+    app, seen, usual = App(f"sqlite:///{tmp_path}/a.db"), [], gc.get_threshold()
+    look = app.task(lambda: seen.append(gc.get_threshold()), name="look")
+    look.enqueue()
+    app.drain()
+    look.enqueue_many([()] * 5000)
+    app.drain(concurrency=8)
+    assert seen[0] == gc.get_threshold() == usual
     app.close()

@@ -42,6 +42,8 @@ class Room(Struct, frozen=True):
     holds_nothing: bool
     usual_cost: float = math.inf
     """The guess for that turn. Without one, it waits for free slots."""
+    keys_first: bool = True
+    """Whether jobs that lack keys get them now, and so can be part of this claim."""
 
 
 class Claimer:
@@ -57,7 +59,7 @@ class Claimer:
         self._quarantine.occupied &= not room.holds_nothing
         if self._quarantine.occupied or room.jobs <= 0 or max(room.free_slots, room.seconds) <= 0:
             return []
-        surveyed = self._survey(tx, claim, eager=False)
+        surveyed = self._survey(tx, claim, room, eager=False)
         for _ in range(_READ_ON):
             lanes = self.lanes.next_up()
             wants = self._wants(tx, claim, lanes, room)
@@ -77,7 +79,7 @@ class Claimer:
                 break
             elif self.lanes.has_unprobed:
                 continue
-            elif surveyed or not (surveyed := self._survey(tx, claim, eager=True)):
+            elif surveyed or not (surveyed := self._survey(tx, claim, room, eager=True)):
                 break
         else:
             self.made_progress = True
@@ -104,13 +106,17 @@ class Claimer:
                 return True
         return False
 
-    def _survey(self, tx: Transaction, claim: Claim, *, eager: bool) -> bool:
+    def _survey(self, tx: Transaction, claim: Claim, room: Room, *, eager: bool) -> bool:
         surveyed = self.lanes.survey(tx, eager=eager)
-        if assign_keys(tx, self._core, claim, self.lanes.unkeyed):
-            self.made_progress = True
-            self.lanes.expire()
+        if room.keys_first and self.work_out_keys(tx, claim):
             self.lanes.survey(tx, eager=True)
         return surveyed
+
+    def work_out_keys(self, tx: Transaction, claim: Claim) -> bool:
+        if keyed := bool(assign_keys(tx, self._core, claim, self.lanes.unkeyed)):
+            self.made_progress = True
+            self.lanes.expire()
+        return keyed
 
     def _wants(
         self, tx: Transaction, claim: Claim, lanes: list[Lane], room: Room

@@ -65,7 +65,7 @@ class Controls:
         if rate is not None and not isinstance(rate, Rate):
             raise ConfigurationError(f"rate= takes a Rate(limit, per=seconds), not {rate!r}.")
         self._name, self.serial_by = name, serial_by
-        self._mark, self._scope = "", name
+        self._mark = ""
         self.concurrency, self.rate = concurrency, rate
         self.limits: list[Limit] = [limit for limit in (concurrency, rate) if limit]
         bys = [serial_by, *(limit.by for limit in self.limits)]
@@ -73,8 +73,8 @@ class Controls:
         self.need_arguments = any(by is not None for by in bys)
 
     def share_line(self, mark: str, scope: str) -> None:
-        """Puts its jobs in line with those of other handlers in this scope."""
-        self._mark, self._scope = mark, scope
+        """Puts its jobs in line, and under limits, with those of other handlers in this scope."""
+        self._mark, self._name = mark, scope
 
     def __bool__(self) -> bool:
         return bool(self.limits) or self.serial_by is not None
@@ -86,7 +86,7 @@ class Controls:
         )
         if self.serial_by is None:
             return tenant, None
-        return tenant + SEPARATOR, self._mark + key_text(value_of(self.serial_by), self._scope)
+        return tenant + SEPARATOR, self._mark + key_text(value_of(self.serial_by), self._name)
 
     def _part(self, limit: Limit | None, value_of: Callable[[By], object]) -> str:
         if limit is None:

@@ -81,7 +81,7 @@ class Handler(ABC):
         for field in self.controls.fields.difference(fields):
             raise ConfigurationError(
                 f"{self.name} goes by {field!r}, which {owner} does not have. "
-                f"Use one of: {', '.join(fields)}."
+                f"It has: {', '.join(fields) or 'no fields'}."
             )
 
     def stored_payload(self, run: Run) -> str | bytes:

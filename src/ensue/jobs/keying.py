@@ -23,8 +23,9 @@ _FILE = "lane = :lane, tenant = given_tenant"
 _SET_TENANT = Update("ensue_jobs", _FILE, given=("tenant",))
 _JOIN_LINE = Update(
     "ensue_jobs",
-    f"{_FILE}, serial_key = given_serial_key, state = 'blocked', waiting = 1",
-    given=("tenant", "serial_key"),
+    f"""{_FILE}, serial_key = given_serial_key, waiting = given_waiting,
+    state = CASE given_waiting WHEN 1 THEN 'blocked' ELSE 'ready' END""",
+    given=("tenant", "serial_key", "waiting"),
 )
 _BLAME = Update("ensue_jobs", "error = given_error", given=("error",))
 
@@ -45,35 +46,42 @@ def assign_keys(tx: Transaction, core: Core, claim: Claim, lanes: Sequence[Lane]
         if room > 0:
             batch.setdefault(lane, []).append(job_id)
             room -= size
-    serial.advance(
-        tx, {k for lane, ids in batch.items() for k in _file(tx, core, claim, lane, ids)}
+    filed = sorted(
+        each for lane, ids in batch.items() for each in _read(tx, core, claim, lane, ids)
     )
+    # The first job of a key that nobody has takes it at once, which saves writing it twice.
+    in_use = serial.heads(tx, {key for _, _, key, _ in filed if key}).keys()
+    taken: set[str] = set()
+    updates: dict[tuple[Update, str], list[tuple[object, ...]]] = {}
+    for job_id, tenant, key, lane_key in filed:
+        if key:
+            row = job_id, tenant, key, int(key in in_use or key in taken)
+            updates.setdefault((_JOIN_LINE, lane_key), []).append(row)
+            taken.add(key)
+        else:
+            updates.setdefault((_SET_TENANT, lane_key), []).append((job_id, tenant))
+    for (shape, lane_key), rows in updates.items():
+        tx.change(shape, *zip(*rows, strict=True), lane=lane_key)
+    serial.advance(tx, in_use)
     return sum(map(len, batch.values()))
 
 
-def _file(tx: Transaction, core: Core, claim: Claim, lane: Lane, ids: list[int]) -> set[str]:
-    """Returns the serial keys whose lines they have joined."""
+def _read(
+    tx: Transaction, core: Core, claim: Claim, lane: Lane, ids: list[int]
+) -> list[tuple[int, str, str | None, str]]:
+    """Each job's id, tenant, new serial key and new lane. One that has none of those dies."""
     runs = [Run(lane.handler, claim, *row) for row in tx.select(_LOCK, ids)]
     lane.handler.load(tx, runs)
-    tenants: list[tuple[int, str]] = []
-    lined_up: list[tuple[int, str, str]] = []
-    errors: dict[int, str] = {}
+    keyed_lane, found, errors = lane.key.removesuffix(KEYED) + KEYED, [], {}
     for run in runs:
         try:
             tenant, key = _keys(run)
+            found.append((run.id, tenant, None if run.serial_key else key, keyed_lane))
         except Exception as error:
             errors[run.id] = f"Its key cannot be worked out. {Setback.of(error).error}"
-            continue
-        if key and not run.serial_key:
-            lined_up.append((run.id, tenant, key))
-        else:
-            tenants.append((run.id, tenant))
-    keyed_lane = lane.key.removesuffix(KEYED) + KEYED
-    _update(tx, _SET_TENANT, tenants, keyed_lane)
-    _update(tx, _JOIN_LINE, lined_up, keyed_lane)
     tx.change(_BLAME, list(errors), list(errors.values()))
     transitions.bury(tx, core, list(errors))
-    return {key for _, _, key in lined_up}
+    return found
 
 
 def _keys(run: Run) -> tuple[str, str | None]:
@@ -90,8 +98,3 @@ def _pick_plain(data: object, by: object) -> object:
     if callable(by):
         raise InvalidPayload("The stored payload does not fit the handler.")
     return pick(data, by)  # type: ignore[arg-type]
-
-
-def _update(tx: Transaction, shape: Update, rows: Sequence[tuple[object, ...]], lane: str) -> None:
-    if rows:
-        tx.change(shape, *zip(*rows, strict=True), lane=lane)

@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import perf_counter
@@ -38,14 +39,22 @@ class Exchange:
         self._did_chores = False
         self._paused_until: dict[str, float] = {}
 
-    def trade(self, outcomes: list[Run], room: Room | None) -> list[Run]:
-        """Stores the outcomes and returns new runs. With no `room`, it only stores."""
-        if room and len(outcomes) >= _WORTH_A_CONNECTION and not self._one_writer:
-            with ThreadPoolExecutor(1, "ensue-store") as beside:
-                storing = beside.submit(self._store, outcomes)
-                claimed = self.trade([], room)
-                storing.result()  # if this fails, the next heartbeat gives the claim back
-            return claimed
+    def trade(
+        self, outcomes: list[Run], room: Room | None, start: Callable[[list[Run]], None]
+    ) -> None:
+        """Stores the outcomes, and hands new runs to `start`. With no `room`, it only stores."""
+        if not room or len(outcomes) < _WORTH_A_CONNECTION or self._one_writer:
+            start(self._swap(outcomes, room))
+            return
+        with ThreadPoolExecutor(1, "ensue-store") as beside:
+            storing = beside.submit(self._store, outcomes)
+            # Working out keys has to wait for the storing, so it comes last.
+            start(self._swap([], structs.replace(room, keys_first=False)))
+            storing.result()
+        if self._claimer.lanes.unkeyed:
+            self._database.run(lambda tx: self._claimer.work_out_keys(tx, self._new_claim()))
+
+    def _swap(self, outcomes: list[Run], room: Room | None) -> list[Run]:
         due: list[Chore] = []
 
         def swap(tx: Transaction) -> list[Run]:

@@ -22,7 +22,7 @@ class Holdings:
         self.outcomes: list[Run] = []
         """They stay until a transaction that stores them is known to have committed."""
         self.attempts = 0
-        self._claimed = self._late = 0
+        self.claimed = self._late = 0
         self._most, self._slots = settings.max_jobs, slots
         self._pacing = Pacing(settings.concurrency, settings.batch_size)
 
@@ -31,11 +31,11 @@ class Holdings:
 
     @property
     def has_had_enough(self) -> bool:
-        return self._claimed == self._most
+        return self.claimed == self._most
 
     def take(self, runs: list[Run]) -> None:
         if runs:
-            self._claimed += len(runs)
+            self.claimed += len(runs)
             self.ids.update([run.id for run in runs])
             self._slots.submit(runs)
 
@@ -51,7 +51,7 @@ class Holdings:
         patience = -1 if stopping else _LONGEST_WAIT_FOR_SLOT
         if stalled := slots.take_back(perf_counter() - patience):
             self._pacing.forget([*stalled, *slots.running.copy()])
-            self._claimed -= len(stalled)
+            self.claimed -= len(stalled)
             for run in stalled:
                 run.setback = _GIVEN_BACK
         self.outcomes += finished + stalled
@@ -65,7 +65,7 @@ class Holdings:
     def room(self) -> Room:
         """How much to claim in the transaction that stores the outcomes."""
         still_held = self.ids.total() - len(self.outcomes) + self._late
-        return self._pacing.room(self._slots, still_held, self._most and self._most - self._claimed)
+        return self._pacing.room(self._slots, still_held, self._most and self._most - self.claimed)
 
     def forget_outcomes(self) -> None:
         ids = self.ids

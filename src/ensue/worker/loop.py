@@ -17,6 +17,7 @@ from ensue.worker import memory
 from ensue.worker.alarm import Alarm
 from ensue.worker.attempt import Attempts
 from ensue.worker.capture import capturing_logs
+from ensue.worker.collector import Collector
 from ensue.worker.event_loop import EventLoop, lifespans
 from ensue.worker.exchange import Exchange
 from ensue.worker.holdings import Holdings
@@ -84,6 +85,7 @@ class Worker:
         attempts = Attempts(core, on_error)
         self._slots = Slots(settings.concurrency, attempts, self._loop, self._alarm.ring)
         self._holdings = Holdings(settings, self._slots)
+        self._collector = Collector()
         self._work_until, self._lingers = math.inf, lingers
 
     @property
@@ -105,6 +107,7 @@ class Worker:
         with ExitStack() as stack:
             stack.enter_context(closing(self._loop))
             stack.enter_context(capturing_logs())
+            stack.enter_context(closing(self._collector))
             stack.enter_context(lifespans(self._core, self._loop))
             if excess := self._excess_memory():
                 raise _never_fitted(excess)
@@ -160,14 +163,14 @@ class Worker:
             self.stop()
         outcomes = holdings.outcomes
         room = None if self._stopping or self._is_clogged() else holdings.room()
-        runs = self._exchange.trade([run for run in outcomes if not run.stored], room)
+        free, before = slots.free, holdings.claimed
+        self._exchange.trade([run for run in outcomes if not run.stored], room, holdings.take)
+        self._collector.adapt(len(holdings.ids))
         holdings.forget_outcomes()
-        free = slots.free
-        holdings.take(runs)
-        if runs:
+        if taken := holdings.claimed - before:
             self._alarm.hurry()
         # With slots to spare the queue is probably empty, and asking again would delay the start.
-        more = runs and len(runs) >= free
+        more = taken and taken >= free
         return bool(more or rescued or self._exchange.has_more_to_do or (outcomes and not holdings))
 
     def _retire_for_hanging(self) -> None:
