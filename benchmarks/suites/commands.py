@@ -62,7 +62,7 @@ def _filled(system, count):
 @_apart
 def commands(contender, url, scale):
     """Load, decide, append and commit, in turn on 100 aggregates."""
-    system, rounds = contender(url), max(int(20 * scale), 1)
+    system, rounds = contender(url), max(int(64 * scale), 1)
     accounts = [system.open(str(number)) for number in range(100)]
     for account in accounts:
         system.deposit(account, PAYLOAD)
@@ -122,6 +122,7 @@ ROWS = [
     for method, ours, peer, target in [
         (commands, Accounts, CachedEventsourcing, AtLeast(1.5)),
         (commands, Accounts, SoleEventsourcing, None),
+        (commands, Accounts, Eventsourcing, None),
         (replay, Accounts, Eventsourcing, AtLeast(4)),
         (load, Long, Short, AtMost(2)),
         (sent_commands, Hot, None, None),

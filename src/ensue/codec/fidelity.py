@@ -6,6 +6,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from ensue.codec.text import explain, step, subject, write
 from ensue.errors import InvalidPayload
 from ensue.messages import fields_of
@@ -54,6 +57,8 @@ def _compare(sent: Any, received: Any) -> None:
         raise _Altered("is NaN or infinite, which JSON cannot hold", "Use None or a Decimal")
     if cls is not type(received) and (cls, type(received)) != (int, float):
         raise _Altered(f"is of type {cls.__name__} but would come back as {_name(received)}")
+    if isinstance(sent, Struct) and _flat_and_equal(astuple(sent), astuple(received)):
+        return
     if isinstance(sent, dict):
         _compare_keys(sent, received)
         _compare_parts(sent, received)
@@ -70,6 +75,12 @@ def _compare(sent: Any, received: Any) -> None:
         _compare_parts(fields, fields_of(received) or {})
     else:
         _require_equal(sent, received)
+
+
+def _flat_and_equal(sent: tuple[Any, ...], received: tuple[Any, ...]) -> bool:
+    """Most messages hold only text and whole numbers, and need no walk."""
+    types = [*map(type, sent)]
+    return _ATOMS.issuperset(types) and types == [*map(type, received)] and sent == received
 
 
 def _compare_parts(sent: dict[Any, Any], received: dict[Any, Any]) -> None:

@@ -9,7 +9,8 @@ from ensue.jobs.core import Core
 from ensue.jobs.options import refuse_unknown
 from ensue.jobs.records import HISTORY_STATES, STATES
 from ensue.jobs.run import storable
-from ensue.storage.dialects.base import Dialect, to_json
+from ensue.storage.dialects.base import Dialect
+from ensue.storage.statements import to_json
 from ensue.times import stamp
 
 _LONGEST_SEARCH = 500

@@ -8,8 +8,7 @@ from ensue.jobs import log, transitions
 from ensue.jobs.core import Chore, Core
 from ensue.jobs.lanes import Scope, keys_in
 from ensue.jobs.suspects import SUSPECT_AFTER
-from ensue.storage.dialects.base import to_json
-from ensue.storage.statements import Delete, Insert, Select, Update, bound
+from ensue.storage.statements import Delete, Insert, Select, Update, bound, to_json
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, microseconds
 

@@ -10,8 +10,7 @@ import msgspec
 from ensue.jobs.controls import SEPARATOR, Concurrency
 from ensue.jobs.lanes import Lane
 from ensue.jobs.run import Claim
-from ensue.storage.dialects.base import to_json
-from ensue.storage.statements import Insert, Select, Update
+from ensue.storage.statements import Insert, Select, Update, to_json
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, microseconds, seconds
 

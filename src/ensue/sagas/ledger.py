@@ -17,8 +17,7 @@ from ensue.jobs.run import storable
 from ensue.jobs.ties import Ties
 from ensue.sagas import instance as instances
 from ensue.sagas.instance import Book, Instance
-from ensue.storage.dialects.base import to_json
-from ensue.storage.statements import Insert, Select, Update
+from ensue.storage.statements import Insert, Select, Update, to_json
 from ensue.storage.transaction import Transaction
 
 _CHANGING = ("status", "version", "payload", "book")

@@ -29,7 +29,7 @@ from ensue.sagas import keys
 from ensue.sagas.instance import SAGA, Book, Instance, Signal
 from ensue.sagas.recording import Outcome, Recorder
 from ensue.sagas.saga import CommandFailed, Saga, Script, Step
-from ensue.storage.dialects.base import to_json
+from ensue.storage.statements import to_json
 from ensue.storage.transaction import Transaction
 
 

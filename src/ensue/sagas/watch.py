@@ -10,8 +10,7 @@ from ensue.jobs.ties import Ties
 from ensue.sagas.instance import SAGA, Instance, Signal
 from ensue.sagas.ledger import Ledger, ledger
 from ensue.sagas.saga import CommandFailed
-from ensue.storage.dialects.base import to_json
-from ensue.storage.statements import Select
+from ensue.storage.statements import Select, to_json
 from ensue.storage.transaction import Transaction
 
 _DETAILS = Select("ensue_jobs", "id, error, context")

@@ -5,7 +5,7 @@ that a dialect defines. A statement over a batch of keys reaches its rows by tha
 condition on an indexed column is written `(…) IS TRUE` so that no planner prefers its index.
 """
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 
 class Shape(Struct, frozen=True, cache_hash=True):
@@ -76,3 +76,7 @@ class Compiled(Struct, frozen=True):
 def bound(*columns: str) -> tuple[tuple[str, str], ...]:
     """Expressions that fill each column from the parameter of its own name."""
     return tuple((column, f":{column}") for column in columns)
+
+
+def to_json(value: object) -> str:
+    return json.encode(value).decode()

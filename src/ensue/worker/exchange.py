@@ -43,8 +43,12 @@ class Exchange:
         self, outcomes: list[Run], room: Room | None, start: Callable[[list[Run]], None]
     ) -> None:
         """Stores the outcomes, and hands new runs to `start`. With no `room`, it only stores."""
-        if not room or len(outcomes) < _WORTH_A_CONNECTION or self._one_writer:
+        if not room or len(outcomes) < _WORTH_A_CONNECTION:
             start(self._swap(outcomes, room))
+            return
+        if self._one_writer:  # the handlers run on one core while SQLite stores on another
+            start(self._swap([], room))
+            self._store(outcomes)
             return
         with ThreadPoolExecutor(1, "ensue-store") as beside:
             storing = beside.submit(self._store, outcomes)

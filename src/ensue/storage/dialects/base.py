@@ -4,14 +4,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from threading import Event
 from typing import Any, ClassVar, Literal
 
-import msgspec
 from sqlalchemy import URL, Connection, Table
 from sqlalchemy.schema import CreateIndex, CreateTable
 
+from ensue.storage.dialects.fragments import PARAMETER, insert_parts
 from ensue.storage.statements import (
     Batch,
     Compiled,
@@ -22,13 +21,13 @@ from ensue.storage.statements import (
     Select,
     Take,
     Update,
+    to_json,
 )
 from ensue.storage.transaction import Contended, Cursor, Params, Row, Transaction
 
 Columns = Sequence[Sequence[Any]]
 Trouble = Literal["conflict", "unavailable"]
 
-_PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
 _READ = re.compile(r"\s*\(?(SELECT|WITH RECURSIVE)\b")
 _CACHED_STATEMENTS = 2000
 _HINTED = {
@@ -38,10 +37,6 @@ _HINTED = {
     "stream": "ensue_events_stream",
     "position": "ensue_events_position",
 }
-
-
-def to_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 class Dialect(ABC):
@@ -162,7 +157,7 @@ class Dialect(ABC):
         hints = {f"{name}_index": self.index_hint.format(index) for name, index in _HINTED.items()}
         named = sql.format(now=now, **hints, **self.macros)
         writes = not _READ.match(sql) or "{for_update}" in sql or "{skip_locked}" in sql
-        compiled = Compiled(named, _PARAMETER.sub(self.placeholder, named), writes)
+        compiled = Compiled(named, PARAMETER.sub(self.placeholder, named), writes)
         self._compiled[key] = compiled
         return compiled
 
@@ -252,31 +247,3 @@ class Dialect(ABC):
         self, tx: Transaction, sql: str, names: Sequence[str], each: Sequence[Row], params: Params
     ) -> Sequence[Sequence[Row]]:
         """Runs an ordered query of integers for `each` set of values of the parameters `names`."""
-
-
-def insert_parts(shape: Insert, varying_format: str) -> tuple[str, str]:
-    """`INSERT INTO table (columns)`, and the expressions for one row."""
-    columns = [column for column, _ in shape.expressions] + list(shape.varying)
-    values = [sql for _, sql in shape.expressions] + list(map(varying_format.format, shape.varying))
-    return f"INSERT INTO {shape.table} ({', '.join(columns)})", ", ".join(values)
-
-
-def copy_sql(shape: Move, source: str) -> str:
-    columns, values = (", ".join(part) for part in zip(*shape.expressions, strict=True))
-    return f"INSERT INTO {shape.target} ({columns}) SELECT {values} FROM {source}"
-
-
-@lru_cache(maxsize=4096)
-def rename_parameters(sql: str, names: tuple[str, ...], replacement: str) -> str:
-    """Replaces each parameter in `names` by `replacement`, formatted with its name."""
-    return _PARAMETER.sub(lambda m: replacement.format(m[1]) if m[1] in names else m[0], sql)
-
-
-def spellings(text: str) -> list[str]:
-    """For each character, itself in both letter cases."""
-    return ["".join(sorted({e for e in (c, c.lower(), c.upper()) if len(e) == 1})) for c in text]
-
-
-def paths(count: int) -> list[str]:
-    """Where each column of a bound batch lies in one of its JSON rows."""
-    return ["$"] if count == 1 else [f"$[{index}]" for index in range(count)]

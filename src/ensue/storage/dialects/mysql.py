@@ -7,15 +7,8 @@ from sqlalchemy import URL, Table
 from sqlalchemy.schema import CreateTable
 
 from ensue.errors import DatabaseUnavailable, InvalidPayload
-from ensue.storage.dialects.base import (
-    Columns,
-    Dialect,
-    Trouble,
-    copy_sql,
-    insert_parts,
-    paths,
-    rename_parameters,
-)
+from ensue.storage.dialects.base import Columns, Dialect, Trouble
+from ensue.storage.dialects.fragments import copy_sql, insert_parts, paths, rename_parameters
 from ensue.storage.schema import KEY_LENGTH, TEXT_COLUMNS
 from ensue.storage.statements import Batch, Compiled, Each, Insert, Move, Select, Update
 from ensue.storage.transaction import Params, Row, Transaction

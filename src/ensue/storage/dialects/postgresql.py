@@ -8,18 +8,10 @@ from typing import Any, ClassVar
 
 from sqlalchemy import URL
 
-from ensue.storage.dialects.base import (
-    Columns,
-    Dialect,
-    Trouble,
-    copy_sql,
-    insert_parts,
-    rename_parameters,
-    spellings,
-    to_json,
-)
+from ensue.storage.dialects.base import Columns, Dialect, Trouble
+from ensue.storage.dialects.fragments import copy_sql, insert_parts, rename_parameters, spellings
 from ensue.storage.schema import TEXT_COLUMNS
-from ensue.storage.statements import Batch, Each, Insert, Move, Select, Take, Update
+from ensue.storage.statements import Batch, Each, Insert, Move, Select, Take, Update, to_json
 from ensue.storage.transaction import Params, Row, Transaction
 
 # A queue's statistics are always out of date: a table last seen empty may hold a million rows, and

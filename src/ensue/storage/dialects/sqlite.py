@@ -11,15 +11,8 @@ from typing import Any, ClassVar
 from sqlalchemy import URL, Connection
 
 from ensue.errors import ConfigurationError
-from ensue.storage.dialects.base import (
-    Columns,
-    Dialect,
-    Trouble,
-    copy_sql,
-    insert_parts,
-    paths,
-    spellings,
-)
+from ensue.storage.dialects.base import Columns, Dialect, Trouble
+from ensue.storage.dialects.fragments import copy_sql, insert_parts, paths, spellings
 from ensue.storage.dialects.sqlite_turns import BUSY_TIMEOUT, Turns
 from ensue.storage.dialects.sqlite_wal import WAL_LIMIT, Checkpointer
 from ensue.storage.statements import Batch, Each, Insert, Move, Select, Update
