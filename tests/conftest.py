@@ -7,6 +7,7 @@ installed binaries, or else their cases are skipped.
 import os
 import tempfile
 from pathlib import Path
+from threading import Event
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,7 @@ from support import shared
 from support.databases import BACKENDS, async_url, fresh_database, sync_url
 from support.project import Project
 from support.servers import SERVERS
+from support.watching import Marks
 
 SERVER_VARIABLES = {"postgresql": "ENSUE_TEST_POSTGRES_URL", "mysql": "ENSUE_TEST_MYSQL_URL"}
 RUN = pytest.StashKey[tuple[str, int]]()
@@ -147,3 +149,17 @@ def project(url, tmp_path, monkeypatch):
     project = Project(tmp_path, url)
     yield project
     project.close()
+
+
+@pytest.fixture
+def gate():
+    """For handlers to hang on. It opens when the test ends, so that their threads do too."""
+    gate = Event()
+    yield gate
+    gate.set()
+
+
+@pytest.fixture
+def marks(tmp_path):
+    """Kept in the folder of the project, where its handlers find them."""
+    return Marks(tmp_path)

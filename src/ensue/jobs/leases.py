@@ -52,7 +52,7 @@ def register(
     columns = {
         "lease": microseconds(lease),
         "concurrency": concurrency,
-        "handlers": to_json(sorted(n for n, h in core.handlers.items() if scope.takes(n, h))),
+        "handlers": to_json(sorted(n for n in core.handlers if scope.takes(n, core.handlers[n]))),
         "queues": None if scope.queues is None else to_json(sorted(scope.queues)),
     }
     return tx.insert(_REGISTER, columns, [name])[0]
