@@ -49,10 +49,13 @@ def register(
     concurrency: int,
     scope: Scope,
 ) -> int:
+    def takes(name: str) -> bool:
+        return (handler := core.handlers.get(name)) is not None and scope.takes(name, handler)
+
     columns = {
         "lease": microseconds(lease),
         "concurrency": concurrency,
-        "handlers": to_json(sorted(n for n in core.handlers if scope.takes(n, core.handlers[n]))),
+        "handlers": to_json(sorted(filter(takes, core.handlers))),
         "queues": None if scope.queues is None else to_json(sorted(scope.queues)),
     }
     return tx.insert(_REGISTER, columns, [name])[0]
