@@ -25,7 +25,7 @@ log = logging.getLogger("ensue")
 _random = random.SystemRandom()
 _PAUSE_AFTER_FAILED_CHORE, _PAUSE_WHEN_CONTENDED = 1.0, 2.0
 _WORTH_A_CONNECTION = 200
-"""So many outcomes are stored beside the next claim, as a server gives a session only one core."""
+"""So many are stored beside the chores and the next claim, as a session gets only one core."""
 
 
 class Exchange:
@@ -43,20 +43,35 @@ class Exchange:
         self, outcomes: list[Run], room: Room | None, start: Callable[[list[Run]], None]
     ) -> None:
         """Stores the outcomes, and hands new runs to `start`. With no `room`, it only stores."""
+        self._did_chores, self._next_chore = False, math.inf
+        self._claimer.made_progress = False
         if not room or len(outcomes) < _WORTH_A_CONNECTION:
             start(self._swap(outcomes, room))
-            return
-        if self._one_writer:  # the handlers run on one core while SQLite stores on another
+        elif self._one_writer:  # the handlers run on one core while SQLite stores on another
             start(self._swap([], room))
             self._store(outcomes)
-            return
-        with ThreadPoolExecutor(1, "ensue-store") as beside:
+        else:
+            self._side_by_side(outcomes, room, start)
+
+    def _side_by_side(
+        self, outcomes: list[Run], room: Room, start: Callable[[list[Run]], None]
+    ) -> None:
+        run, claimer = self._database.run, self._claimer
+        # Working out keys has to wait for the storing, so it comes last.
+        room = structs.replace(room, keys_first=False)
+        with ThreadPoolExecutor(2, "ensue-store") as beside:
             storing = beside.submit(self._store, outcomes)
-            # Working out keys has to wait for the storing, so it comes last.
-            start(self._swap([], structs.replace(room, keys_first=False)))
+            chores = beside.submit(self._do_chores, run(self._due_chores))
+            start(run(lambda tx: claimer.claim(tx, self._new_claim(), room)))
             storing.result()
-        if self._claimer.lanes.unkeyed:
-            self._database.run(lambda tx: self._claimer.work_out_keys(tx, self._new_claim()))
+            chores.result()
+        if claimer.lanes.unkeyed:
+            run(lambda tx: claimer.work_out_keys(tx, self._new_claim()))
+
+    def _do_chores(self, due: list[Chore]) -> None:
+        if due:
+            self._did_chores = sum(map(self._do, due)) > 0
+            self._next_chore = math.inf  # one that is held up is polled for, not spun on
 
     def _swap(self, outcomes: list[Run], room: Room | None) -> list[Run]:
         due: list[Chore] = []
@@ -69,14 +84,11 @@ class Exchange:
             due[:] = self._due_chores(tx) if room else ()
             return None if due else swap(tx)
 
-        self._did_chores, self._next_chore = False, math.inf
-        self._claimer.made_progress = False
         try:
             runs = self._database.run(look_then_swap)
             if runs is None:
                 # Chores go first, since what they make ready may outrank what was ready before.
-                self._did_chores = any([self._do(chore) for chore in due])  # noqa: C419 - all of them
-                self._next_chore = math.inf  # one that is held up is polled for, not spun on
+                self._do_chores(due)
                 runs = self._database.run(swap)
         except DatabaseUnavailable:
             raise
