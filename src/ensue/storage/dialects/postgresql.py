@@ -6,7 +6,7 @@ from threading import Event
 from time import perf_counter
 from typing import Any, ClassVar
 
-from sqlalchemy import URL
+from sqlalchemy import URL, Connection
 
 from ensue.storage.dialects.base import Columns, Dialect, Trouble
 from ensue.storage.dialects.fragments import copy_sql, insert_parts, rename_parameters, spellings
@@ -78,6 +78,11 @@ class PostgreSQL(Dialect):
 
     def execute(self, cursor: Any, sql: str, params: Params, *, hot: bool) -> None:
         cursor.execute(sql, params or None, prepare=None if hot and not self._pooled else False)
+
+    def adopt(self, connection: Connection, *, writing: bool) -> None:
+        if self._pooled and connection.dialect.driver == self.driver:
+            driver: Any = connection.connection.driver_connection
+            driver.prepare_threshold = None
 
     def mark(self, tx: Transaction) -> int | None:
         return int(tx.value("SELECT pg_backend_pid()"))
