@@ -59,7 +59,9 @@ class BareLog:
     def __init__(self, url):
         from eventsourcing.application import Application
 
-        self.app = Application(env=_settings(make_url(url)))
+        from .eventsourcing import connection_settings
+
+        self.app = Application(env=connection_settings(make_url(url)))
 
     def fill(self, batches):
         from eventsourcing.persistence import StoredEvent
@@ -77,16 +79,3 @@ class BareLog:
 
     def close(self):
         self.app.close()
-
-
-def _settings(url):
-    if url.get_backend_name() == "sqlite":
-        return {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": url.database}
-    return {
-        "PERSISTENCE_MODULE": "eventsourcing.postgres",
-        "POSTGRES_DBNAME": url.database,
-        "POSTGRES_HOST": url.host,
-        "POSTGRES_PORT": str(url.port or 5432),
-        "POSTGRES_USER": url.username,
-        "POSTGRES_PASSWORD": url.password or "unused",
-    }

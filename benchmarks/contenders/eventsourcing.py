@@ -21,7 +21,7 @@ class Eventsourcing:
     settings: ClassVar = {}
 
     def __init__(self, url):
-        self.app = Application(env=_connection(make_url(url)) | self.settings)
+        self.app = Application(env=connection_settings(make_url(url)) | self.settings)
 
     def open(self, name):
         account = Account()
@@ -55,7 +55,7 @@ class SoleEventsourcing(Eventsourcing):
     settings: ClassVar = CachedEventsourcing.settings | {"AGGREGATE_CACHE_FASTFORWARD": "n"}
 
 
-def _connection(url):
+def connection_settings(url):
     if url.get_backend_name() == "sqlite":
         return {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": url.database}
     return {

@@ -14,8 +14,9 @@ from ensue.jobs.enqueue import LANE_SEPARATOR
 from ensue.jobs.filters import several
 from ensue.jobs.namespace import LAST_ID
 from ensue.jobs.options import check_filing
-from ensue.jobs.records import HISTORY_STATES, STATES
+from ensue.jobs.records import HISTORY_STATES
 from ensue.schedules.plans import digest_of
+from ensue.storage.schema.jobs import STATES
 from ensue.storage.transaction import Row, Transaction
 from ensue.times import instant, stamp
 

@@ -7,9 +7,10 @@ from typing import Any, TypedDict
 from ensue.errors import ConfigurationError, NotFound
 from ensue.jobs.core import Core
 from ensue.jobs.options import refuse_unknown
-from ensue.jobs.records import HISTORY_STATES, STATES
+from ensue.jobs.records import HISTORY_STATES
 from ensue.jobs.run import storable
 from ensue.storage.dialects.base import Dialect
+from ensue.storage.schema.jobs import STATES
 from ensue.storage.statements import to_json
 from ensue.times import stamp
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, Literal, get_args
+from typing import Any
 
 from msgspec import Struct, json, structs
 
@@ -17,12 +17,11 @@ from ensue.jobs.cause import Cause
 from ensue.jobs.context import Progress
 from ensue.jobs.core import Core
 from ensue.storage.schema import JOB_COLUMNS
+from ensue.storage.schema.jobs import State
 from ensue.storage.statements import Select
 from ensue.storage.transaction import Row, Transaction
 from ensue.times import instant
 
-State = Literal["scheduled", "blocked", "ready", "running", "succeeded", "dead", "cancelled"]
-STATES: tuple[State, ...] = get_args(State)
 FINAL_STATES = ("succeeded", "dead", "cancelled")
 HISTORY_STATES = ("succeeded", "cancelled")
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ensue.codec import decode_plain
 from ensue.jobs.core import Core
-from ensue.jobs.records import STATES
+from ensue.storage.schema.jobs import STATES
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, instant
 

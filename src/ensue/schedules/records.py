@@ -11,10 +11,10 @@ from msgspec import Struct
 from ensue.codec import decode_plain
 from ensue.errors import ConfigurationError, EnsueError
 from ensue.jobs.core import Core
-from ensue.jobs.records import State
 from ensue.schedules.declared import renewed_since
 from ensue.schedules.plans import Missed, Stored
 from ensue.schedules.rules import EndOfCalendar, Rule
+from ensue.storage.schema.jobs import State
 from ensue.storage.statements import Select
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, instant, microseconds, stamp

@@ -1,6 +1,6 @@
 """The tables of jobs and workers."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 from sqlalchemy import BigInteger, Column, Index, Integer, Table
 from sqlalchemy.dialects.mysql import ENUM
@@ -17,7 +17,8 @@ from ensue.storage.schema.columns import (
     sparse,
 )
 
-STATES = ("scheduled", "blocked", "ready", "running", "succeeded", "dead", "cancelled")
+State = Literal["scheduled", "blocked", "ready", "running", "succeeded", "dead", "cancelled"]
+STATES: tuple[State, ...] = get_args(State)
 # What a claim sets has a fixed size and is 0, not NULL, when unset. MySQL then updates the row in
 # place, which is twice as fast.
 _STATE = label(9).with_variant(ENUM(*STATES), "mysql")
