@@ -17,7 +17,7 @@ lint: $(VENV)/.with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-demo: $(VENV)/.base
+demo: $(VENV)/.with-web
 	$(BIN)/python examples/shop/demo.py
 
 bench: $(VENV)/.with-bench
@@ -25,10 +25,6 @@ bench: $(VENV)/.with-bench
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) .
-	@touch $@
 
 $(VENV)/.with-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[$*]'

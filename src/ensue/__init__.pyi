@@ -1,4 +1,5 @@
 from . import testing as testing
+from . import web as web
 from .actions.search import Action as Action
 from .app import App as App
 from .commands.aggregate import Aggregate as Aggregate

@@ -15,6 +15,7 @@ from ensue.events.upkeep import Subscriptions
 from ensue.flow.graph import FlowMap
 from ensue.flow.survey import survey
 from ensue.jobs.namespace import Jobs
+from ensue.jobs.queues import Queues
 from ensue.jobs.status import Status, read_status
 from ensue.messages import Event
 from ensue.module import Module
@@ -68,6 +69,7 @@ class App(Module):
         self._core = self._wired.core
         self.bus = self._wired.bus
         self.jobs = Jobs(self._core)
+        self.queues = Queues(self._database)
         self.schedules = Schedules(self._core, self._wired.declared)
         self.actions = Actions(self._core)
         self.aggregates = self._wired.aggregates

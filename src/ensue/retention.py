@@ -6,7 +6,7 @@ from time import perf_counter
 
 from msgspec import Struct, structs
 
-from ensue.jobs import repairs
+from ensue.jobs import repairs, tallies
 from ensue.jobs.core import Chore, Core
 from ensue.storage.statements import Delete, Select
 from ensue.storage.transaction import Transaction
@@ -91,6 +91,7 @@ class Cleaner:
             ids = _older(tx, f"id FROM ensue_history WHERE state = '{state}' AND", ages[state])
             setattr(cleaned, state, repairs.erase(tx, ids))
         counts = [*structs.astuple(cleaned), self._clean_batches(tx), self._clean_rates(tx)]
+        counts.append(tallies.prune(tx, _BATCH))
         if "events" in ages:
             counts.append(self._clean_events(tx, ages["events"], cleaned))
             counts.append(self._clean_receipts(tx, ages["events"]))

@@ -4,9 +4,9 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import typer
 
-from ensue.cli.dates import moment
+from ensue import ConfigurationError
+from ensue.spoken import moment
 
 
 @pytest.fixture(autouse=True)
@@ -58,5 +58,5 @@ def test_relative_times(text, hours):
     ],
 )
 def test_what_is_unclear_is_refused(text, why):
-    with pytest.raises(typer.BadParameter, match=why):
+    with pytest.raises(ConfigurationError, match=why):
         moment(text, "at")

@@ -4,9 +4,9 @@ import os
 import signal
 
 import pytest
-import typer
 
-from ensue.cli.options import duration
+from ensue import ConfigurationError
+from ensue.spoken import duration
 from support import processes, wait_until
 
 on_sqlite = pytest.mark.only("sqlite")
@@ -233,5 +233,5 @@ def test_durations(text, seconds):
 
 @pytest.mark.parametrize("text", ["", "-1", "nan", "1.2.3", "5 months", "1h30", "1:30"])
 def test_what_is_no_duration_is_refused(text):
-    with pytest.raises(typer.BadParameter):
+    with pytest.raises(ConfigurationError):
         duration(text)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ensue.cli import output
-from ensue.cli.dates import time_option
-from ensue.cli.options import Json, duration_option, handler_named, own_app
+from ensue.cli.options import Json, duration_option, handler_named, own_app, time_option
 from ensue.errors import ConfigurationError, InvalidPayload
 
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ensue.cli.dates import time_option
-from ensue.cli.options import read_id, split
+from ensue.cli.options import read_id, split, time_option
 from ensue.errors import ConfigurationError
 
 if TYPE_CHECKING:

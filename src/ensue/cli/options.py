@@ -1,9 +1,10 @@
 """What the commands share: options, groups and the way to the app."""
 
-import re
+from collections.abc import Callable
 from contextlib import closing
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from typer.core import TyperGroup
@@ -11,11 +12,14 @@ from typer.core import TyperGroup
 from ensue.cli.target import Target
 from ensue.cli.text import line
 from ensue.errors import ConfigurationError, NotFound
+from ensue.spoken import Role, duration, moment
 
 if TYPE_CHECKING:
     from ensue.app import App
     from ensue.jobs.core import Core
     from ensue.jobs.handler import Handler
+
+T = TypeVar("T")
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 Limit = Annotated[int, typer.Option(min=1, help="At most this many.")]
@@ -23,32 +27,25 @@ Before = Annotated[str | None, typer.Option(metavar="ID", help="Older than this 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
-_UNITS = {
-    spelling: seconds
-    for seconds, spellings in {
-        0.001: "ms",
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-        604800: "w week weeks",
-    }.items()
-    for spelling in spellings.split()
-}
-_TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*")
 
+def _parser(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Typer names the option only for an error of its own kind."""
 
-def duration(given: str | float) -> float:
-    text = str(given).strip().lower()
-    text += "s" * bool(re.fullmatch(r"[\d.]+", text))
-    terms = _TERM.findall(text)
-    if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
-        raise typer.BadParameter(f"{given!r} is not a duration. Write 90, 90s, 5m, 2h or 1h30m.")
-    return sum(float(number) * _UNITS[unit] for number, unit in terms)
+    def parser(given: str) -> T:
+        try:
+            return parse(given)
+        except ConfigurationError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return parser
 
 
 def duration_option(help: str) -> Any:
-    return typer.Option(parser=duration, metavar="DURATION", help=help)
+    return typer.Option(parser=_parser(duration), metavar="DURATION", help=help)
+
+
+def time_option(role: Role, help: str) -> Any:
+    return typer.Option(parser=_parser(partial(moment, role=role)), metavar="TIME", help=help)
 
 
 def split(values: list[str] | None) -> list[str] | None:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ensue.cli import (
+    dashboard,
     events,
     flow,
     hooks,
@@ -12,6 +13,7 @@ from ensue.cli import (
     jobs,
     migrate,
     projections,
+    queues,
     sagas,
     schedules,
     status,
@@ -28,6 +30,7 @@ cli = typer.Typer(
 )
 cli.command()(worker.worker)
 cli.command()(status.status)
+cli.command()(dashboard.dashboard)
 cli.command("map")(flow.flow_map)
 cli.command()(flow.trace)
 cli.command()(hooks.hooks)
@@ -35,6 +38,7 @@ cli.command()(migrate.migrate)
 cli.command()(housekeeping.clean)
 cli.command()(housekeeping.doctor)
 cli.add_typer(jobs.cli, name="jobs")
+cli.add_typer(queues.cli, name="queues")
 cli.add_typer(schedules.cli, name="schedules")
 cli.add_typer(events.cli, name="events")
 cli.add_typer(subscriptions.cli, name="subscriptions")

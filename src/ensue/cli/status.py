@@ -27,18 +27,23 @@ def status(context: typer.Context, json: Json = False) -> None:
             "Events": f"{found.unrouted_events:,} waiting for a worker to route them",
         }
     )
-    for section in (_queues, _workers, _unserved):
-        section(found)
+    if found.queues:
+        output.say("")
+        show_queues(found)
+    _workers(found)
+    _unserved(found)
 
 
-def _queues(found: "Status") -> None:
+def show_queues(found: "Status") -> None:
     rows = [
-        (q.name, *(q.jobs.get(state, 0) for state in _LIVE_STATES), _span(q.oldest_wait))
+        (
+            q.name + " (paused)" * q.paused,
+            *(q.jobs.get(state, 0) for state in _LIVE_STATES),
+            _span(q.oldest_wait),
+        )
         for q in found.queues
     ]
-    if rows:
-        output.say("")
-        output.table(("Queue", *map(str.title, _LIVE_STATES), "Longest wait"), rows)
+    output.table(("Queue", *map(str.title, _LIVE_STATES), "Longest wait"), rows)
 
 
 def _workers(found: "Status") -> None:

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from ensue.cli import output
-from ensue.cli.dates import time_option
-from ensue.cli.options import Json, ListsByDefault, Yes, confirm, open_app
+from ensue.cli.options import Json, ListsByDefault, Yes, confirm, open_app, time_option
 from ensue.errors import NotFound
 
 cli = typer.Typer(cls=ListsByDefault, help="List, replay and remove subscriptions.")

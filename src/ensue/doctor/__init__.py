@@ -17,6 +17,8 @@ __all__ = ["CHECKS", "Finding", "diagnose"]
 CHECKS: dict[str, Check] = {
     "workers": work.workers,
     "orphans": work.orphans,
+    "pauses": work.pauses,
+    "chores": work.chores,
     "overdue": work.overdue,
     "names": work.names,
     "subscriptions": work.subscriptions,

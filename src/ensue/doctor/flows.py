@@ -18,7 +18,7 @@ def sagas(visit: Visit) -> Symptoms:
 
 
 def projections(visit: Visit) -> Symptoms:
-    for each in read(visit.tx, count_unrouted=False):
+    for each in read(visit.tx, unrouted=0):
         name = quote(each.name)
         if visit.known_names and each.name not in visit.known_names:
             yield (

@@ -6,8 +6,9 @@ from ensue.codec import decode_plain
 from ensue.doctor.visit import Level, Symptoms, Visit, span
 from ensue.events.subscriptions import current
 from ensue.jobs.controls import SEPARATOR
-from ensue.jobs.enqueue import KEYED, LANE_SEPARATOR
+from ensue.jobs.enqueue import split_lane
 from ensue.jobs.lanes import keys_in
+from ensue.jobs.queues import paused
 
 _START_ONE = "Start one with: ensue worker"
 _LANE_HEAD = """SELECT tenant, MIN(run_at) FROM (SELECT tenant, run_at FROM ensue_jobs {claim_index}
@@ -35,10 +36,28 @@ def orphans(visit: Visit) -> Symptoms:
         yield "warning", message, rescue if visit.workers else f"{rescue} {_START_ONE}"
 
 
+def pauses(visit: Visit) -> Symptoms:
+    for queue, since in paused(visit.tx).items():
+        yield (
+            "warning" if since <= visit.late else "note",
+            f"The queue {queue} has been paused for {span(visit.now - since)}.",
+            f"Resume it with: ensue queues resume {quote(queue)}",
+        )
+
+
+def chores(visit: Visit) -> Symptoms:
+    for name, error in visit.tx.rows("SELECT name, error FROM ensue_chores ORDER BY name"):
+        if error:
+            yield "error", f"The {name} chore is failing: {error}", "See the workers' logs."
+
+
 def overdue(visit: Visit) -> Symptoms:
     cure = "Add workers or concurrency, or loosen its limits." if visit.workers else _START_ONE
+    on_hold = paused(visit.tx)
     for lane in keys_in(visit.tx, "ready"):
-        name, queue = _split(lane)
+        name, queue = split_lane(lane)
+        if queue in on_hold:
+            continue
         dues = {key: due for key, due in visit.tx.rows(_LANE_HEAD, lane=lane) if due <= visit.late}
         if unexcused := [due for key, due in dues.items() if not _rate_holds(visit, name, key)]:
             by = span(visit.now - min(unexcused))
@@ -59,7 +78,7 @@ def overdue(visit: Visit) -> Symptoms:
 def names(visit: Visit) -> Symptoms:
     states: dict[tuple[str, str], str] = {}
     for state in ("scheduled", "blocked", "ready"):
-        states |= dict.fromkeys(map(_split, keys_in(visit.tx, state)), state)
+        states |= dict.fromkeys(map(split_lane, keys_in(visit.tx, state)), state)
     for (name, queue), state in states.items():
         level: Level = "error" if state == "ready" else "warning"
         able = [worker for worker in visit.workers if name in worker.handlers]
@@ -98,7 +117,7 @@ def events(visit: Visit) -> Symptoms:
 
 def dead(visit: Visit) -> Symptoms:
     if lanes := keys_in(visit.tx, "dead"):
-        names = sorted({_split(lane)[0] for lane in lanes})
+        names = sorted({split_lane(lane)[0] for lane in lanes})
         listed = ", ".join(names[:5]) + " and more" * (len(names) > 5)
         yield (
             "warning",
@@ -119,8 +138,3 @@ def _rate_holds(visit: Visit, name: str, tenant: str) -> bool:
 
 def _chores_cure(visit: Visit) -> str:
     return "Look for a failing chore in the workers' logs." if visit.workers else _START_ONE
-
-
-def _split(lane: str) -> tuple[str, str]:
-    name, _, queue = lane.removesuffix(KEYED).partition(LANE_SEPARATOR)
-    return name, queue

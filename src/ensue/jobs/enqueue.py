@@ -86,6 +86,12 @@ class Template:
         return ids
 
 
+def split_lane(lane: str) -> tuple[str, str]:
+    """Its name and queue."""
+    name, _, queue = lane.removesuffix(KEYED).partition(LANE_SEPARATOR)
+    return name, queue
+
+
 def filing_of(handler: Handler) -> JobOptions:
     return {"queue": handler.queue, "priority": handler.priority, "group": handler.group}
 

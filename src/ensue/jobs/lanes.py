@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ensue.jobs.controls import SEPARATOR
 from ensue.jobs.core import Core
-from ensue.jobs.enqueue import KEYED, LANE_SEPARATOR
+from ensue.jobs.enqueue import KEYED, split_lane
 from ensue.jobs.handler import Handler
 from ensue.storage.transaction import Row, Transaction
 
@@ -94,14 +94,17 @@ class Lanes:
         self._probes_left = 0
         self._tenant_cursors: dict[str, str] = {}
         self._fresh_until = self._survey_cost = 0.0
+        self._paused: Collection[str] = ()
         self.unkeyed: list[Lane] = []
         """Their jobs lack keys that their handlers need."""
 
     def handler_for(self, key: str) -> Handler | None:
         """Who would run a lane's jobs here."""
-        name, _, queue = key.removesuffix(KEYED).partition(LANE_SEPARATOR)
+        name, queue = split_lane(key)
         handler, scope = self._core.handlers.get(name), self._scope
         if handler is None or (scope.queues is not None and queue not in scope.queues):
+            return None
+        if queue in self._paused and scope.job_id is None:
             return None
         return handler if scope.takes(name, handler) else None
 
@@ -113,6 +116,9 @@ class Lanes:
             tenants = (
                 _tenants_after(tx, key, tenants[-1], _TENANTS_PER_CLAIM) if tenants[-1] else []
             )
+
+    def pass_over(self, queues: Collection[str]) -> None:
+        self._paused, self._lanes, self.unkeyed = queues, {}, []
 
     def expire(self) -> None:
         self._fresh_until = 0

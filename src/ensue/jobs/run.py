@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from ensue.jobs.handler import Handler
     from ensue.storage.shared import Shared
 
-CLAIMED_COLUMNS = "id, {raw_payload}, attempts, context, event_id, serial_key, batch_id, created_at"
+CLAIMED_COLUMNS = (
+    "id, {raw_payload}, attempts, context, event_id, serial_key, batch_id, created_at, run_at"
+)
 
 _LONGEST_ERROR, _LONGEST_TRACEBACK = 1000, 32_000
 
@@ -91,6 +93,7 @@ class Run(Struct, eq=False):
     serial_key: str | None
     batch_id: int | None
     created_at: int
+    run_at: int
     # What became of it
     started: float = 0
     finished: float = 0

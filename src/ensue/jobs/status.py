@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from ensue.codec import decode_plain
 from ensue.jobs.core import Core
+from ensue.jobs.queues import paused
 from ensue.storage.schema.jobs import STATES
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, instant
@@ -17,6 +18,7 @@ class QueueStatus(Struct, frozen=True):
     """By state, for those that have not reached history."""
     oldest_wait: float
     """Seconds for which its oldest ready job has been due."""
+    paused: bool
 
 
 class WorkerStatus(Struct, frozen=True):
@@ -52,25 +54,28 @@ class Status(Struct, frozen=True):
     unrouted_events: int
 
 
-def read_status(tx: Transaction, core: Core) -> Status:
-    now, unrouted = tx.rows("SELECT {now}, COUNT(*) FROM ensue_events WHERE position IS NULL")[0]
-    workers = [
+def read_workers(tx: Transaction) -> list[WorkerStatus]:
+    sql = """SELECT name, seen_at + lease >= {now}, started_at, seen_at, concurrency, queues,
+        handlers FROM ensue_workers ORDER BY id"""
+    return [
         WorkerStatus(
             name,
-            seen + lease >= now,
+            bool(alive),
             instant(started),
             instant(seen),
             concurrency,
             queues and decode_plain(queues),
             decode_plain(handlers),
         )
-        for name, started, seen, lease, concurrency, queues, handlers in tx.rows(
-            """SELECT name, started_at, seen_at, lease, concurrency, queues, handlers
-            FROM ensue_workers ORDER BY id"""
-        )
+        for name, alive, started, seen, concurrency, queues, handlers in tx.rows(sql)
     ]
+
+
+def read_status(tx: Transaction, core: Core) -> Status:
+    now, unrouted = tx.rows("SELECT {now}, COUNT(*) FROM ensue_events WHERE position IS NULL")[0]
+    workers, pauses = read_workers(tx), paused(tx)
     totals: dict[str, int] = dict.fromkeys(STATES, 0)
-    by_queue: dict[str, dict[str, int]] = {}
+    by_queue: dict[str, dict[str, int]] = {queue: {} for queue in pauses}
     waits: dict[str, float] = {}
     unserved = []
     for state, count, queue, name, oldest in tx.rows(
@@ -90,7 +95,9 @@ def read_status(tx: Transaction, core: Core) -> Status:
         database=core.database.pool.name,
         time=instant(now),
         jobs=totals,
-        queues=[QueueStatus(q, by_queue[q], waits.get(q, 0)) for q in sorted(by_queue)],
+        queues=[
+            QueueStatus(q, by_queue[q], waits.get(q, 0), q in pauses) for q in sorted(by_queue)
+        ],
         workers=workers,
         unserved=unserved,
         unrouted_events=unrouted,

@@ -27,10 +27,11 @@ class ProjectionRecord(Struct, frozen=True):
     updated_at: datetime
 
 
-def read(tx: Transaction, *, count_unrouted: bool = True) -> list[ProjectionRecord]:
+def read(tx: Transaction, *, unrouted: int | None = None) -> list[ProjectionRecord]:
+    """There may be any number of `unrouted` events, so a caller in a hurry gives its own count."""
     records = []
     for name, position, lag, moved, job_id, state, error in tx.rows(
-        _ALL % (_UNROUTED if count_unrouted else "0")
+        _ALL % (_UNROUTED if unrouted is None else unrouted)
     ):
         if state == "dead":  # it holds the projection up, even if a rebuild has caught up since
             status = "stopped"

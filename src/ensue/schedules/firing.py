@@ -66,7 +66,7 @@ class _Step:
 def chores(core: Core) -> list[Chore]:
     soonest = f"SELECT wake_at {_WAITING} ORDER BY wake_at LIMIT 1"
     return [
-        Chore("catch up", f"SELECT 0 {_FREED} LIMIT 1", _free),
+        Chore("free schedules", f"SELECT 0 {_FREED} LIMIT 1", _free),
         Chore("fire schedules", soonest, partial(_fire_oldest, core=core)),
     ]
 

@@ -4,7 +4,7 @@ from ensue.errors import SchemaMismatch
 from ensue.storage import schema
 from ensue.storage.transaction import Transaction
 
-_COUNTERS = ("events", "keys", "limits", "cleaned", "projections")
+_COUNTERS = ("events", "keys", "limits", "cleaned", "projections", "pauses", "schema")
 
 
 def stored_version(tx: Transaction) -> int:
@@ -22,7 +22,9 @@ def stored_version(tx: Transaction) -> int:
 
 def require_current(tx: Transaction) -> None:
     if stored_version(tx) != schema.VERSION:
-        raise SchemaMismatch("Ensue's tables are not set up, and migrate=False. Run: ensue migrate")
+        raise SchemaMismatch(
+            "Ensue's tables are missing or out of date, and migrate=False. Run: ensue migrate"
+        )
 
 
 def migrate(tx: Transaction) -> bool:
@@ -32,9 +34,12 @@ def migrate(tx: Transaction) -> bool:
     tx.dialect.lock_schema(tx)
     outdated = stored_version(tx) < schema.VERSION  # or the lock's last holder has done it
     if outdated:
+        # Each version has only added tables and counters.
         for table in schema.metadata.tables.values():
-            tx.dialect.create(tx, table)
-        rows = [f"('{name}', 0)" for name in _COUNTERS] + [f"('schema', {schema.VERSION})"]
-        tx.execute(f"INSERT INTO ensue_meta (name, value) VALUES {', '.join(rows)}")
+            if not tx.value(tx.dialect.has_table_sql, name=table.name):
+                tx.dialect.create(tx, table)
+        for name in sorted({*_COUNTERS} - {*tx.column("SELECT name FROM ensue_meta")}):
+            tx.execute("INSERT INTO ensue_meta (name, value) VALUES (:name, 0)", name=name)
+        tx.execute(f"UPDATE ensue_meta SET value = {schema.VERSION} WHERE name = 'schema'")
     tx.dialect.unlock_schema(tx)
     return outdated

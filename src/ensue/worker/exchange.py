@@ -11,7 +11,7 @@ from time import perf_counter
 from msgspec import structs
 
 from ensue.errors import DatabaseUnavailable, InvalidPayload
-from ensue.jobs import leases
+from ensue.jobs import leases, queues
 from ensue.jobs.claim import Claimer, Room
 from ensue.jobs.core import Chore, Core
 from ensue.jobs.run import Claim, Run, Setback, Verdict
@@ -19,6 +19,7 @@ from ensue.jobs.settle import settle
 from ensue.storage.transaction import Contended, Transaction
 from ensue.times import MICROSECONDS
 from ensue.worker.presence import Presence
+from ensue.worker.report import Report
 
 log = logging.getLogger("ensue")
 
@@ -29,10 +30,12 @@ _WORTH_A_CONNECTION = 200
 
 
 class Exchange:
-    def __init__(self, core: Core, presence: Presence, claimer: Claimer) -> None:
-        self._core, self._presence, self._claimer = core, presence, claimer
+    def __init__(self, core: Core, presence: Presence, claimer: Claimer, report: Report) -> None:
+        self._core, self._presence, self._claimer, self._report = core, presence, claimer, report
         self._database = core.database
-        self._look = f"SELECT {{now}}, {', '.join(f'({chore.due})' for chore in core.chores)}"
+        questions = [queues.REVISION, *(chore.due for chore in core.chores)]
+        self._look = f"SELECT {{now}}, {', '.join(f'({each})' for each in questions)}"
+        self._pauses_revision = 0
         self._one_writer = core.database.pool.dialect.one_writer
         self._clock = 0, 0.0
         self._next_chore = 0.0
@@ -100,10 +103,14 @@ class Exchange:
         return runs
 
     def _due_chores(self, tx: Transaction) -> list[Chore]:
-        now, *times = tx.rows(self._look)[0]
+        now, pauses_revision, *times = tx.rows(self._look)[0]
         answered = perf_counter()  # so times derived from it never run ahead of the database's
         self._clock = now, answered
-        pairs = zip(self._core.chores, times, strict=True)
+        if pauses_revision != self._pauses_revision:
+            self._claimer.lanes.pass_over(queues.paused(tx))
+            self._pauses_revision = pauses_revision
+        pairs = list(zip(self._core.chores, times, strict=True))
+        self._report.chores |= {c.name: None for c, time in pairs if time is None or time > now}
         pending = [(c, time) for c, time in pairs if time is not None and not self._is_paused(c)]
         earliest = min((time for _, time in pending), default=math.inf)
         self._next_chore = answered + (earliest - now) / MICROSECONDS
@@ -133,13 +140,16 @@ class Exchange:
 
     def _do(self, chore: Chore) -> int:
         try:
-            return self._database.run(chore.run)
+            done = self._database.run(chore.run)
         except DatabaseUnavailable:
             raise
-        except Exception:  # jobs can still run
+        except Exception as error:  # jobs can still run
+            self._report.chores[chore.name] = Setback.of(error).error
             log.exception("The %s chore failed", chore.name)
             self._paused_until[chore.name] = perf_counter() + _PAUSE_AFTER_FAILED_CHORE
             return 0
+        self._report.chores[chore.name] = None
+        return done
 
     def _new_claim(self) -> Claim:
         then, local_then = self._clock

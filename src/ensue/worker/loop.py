@@ -23,6 +23,7 @@ from ensue.worker.exchange import Exchange
 from ensue.worker.holdings import Holdings
 from ensue.worker.news import exchange_news
 from ensue.worker.presence import Presence
+from ensue.worker.report import Report
 from ensue.worker.settings import Settings
 from ensue.worker.slots import Slots
 
@@ -81,7 +82,8 @@ class Worker:
         token = supervisor_token or secrets.token_hex(3)
         self._presence = Presence(core, settings, token, brief=until is not Until.STOPPED)
         claimer = claimer or Claimer(core, settings.scope, settings.concurrency)
-        self._exchange = Exchange(core, self._presence, claimer)
+        self._report = Report(core.database, soon=until is Until.STOPPED)
+        self._exchange = Exchange(core, self._presence, claimer, self._report)
         attempts = Attempts(core, on_error)
         self._slots = Slots(settings.concurrency, attempts, self._loop, self._alarm.ring)
         self._holdings = Holdings(settings, self._slots)
@@ -166,7 +168,9 @@ class Worker:
         free, before = slots.free, holdings.claimed
         self._exchange.trade([run for run in outcomes if not run.stored], room, holdings.take)
         self._collector.adapt(len(holdings.ids))
+        self._report.tallies.count(outcomes)
         holdings.forget_outcomes()
+        self._report.send_if_due()
         if taken := holdings.claimed - before:
             self._alarm.hurry()
         # With slots to spare the queue is probably empty, and asking again would delay the start.
@@ -239,6 +243,7 @@ class Worker:
                 if self._holdings:
                     self._alarm.sleep(_LONGEST_UNSTORED)
             self._presence.retire()
+            self._report.send()
         except DatabaseUnavailable as error:
             log.warning("%s Other workers will take over what this one held.", error)
 

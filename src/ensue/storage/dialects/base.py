@@ -34,6 +34,7 @@ _HINTED = {
     "claim": "ensue_jobs_claim",
     "wake": "ensue_jobs_wake",
     "serial": "ensue_jobs_serial",
+    "finished": "ensue_history_finished",
     "stream": "ensue_events_stream",
     "position": "ensue_events_position",
 }
@@ -165,6 +166,10 @@ class Dialect(ABC):
         """A condition that `column` has `text` in it, in any letter case."""
         pattern = bind("%" + re.sub("[!%_]", r"!\g<0>", text) + "%")
         return f"lower({column}) LIKE lower({pattern}) ESCAPE '!'"
+
+    def beyond(self, columns: Sequence[str], comparison: str, values: Sequence[str]) -> str:
+        """A condition, which an index can serve, that `columns` sort after or before `values`."""
+        return f"({', '.join(columns)}) {comparison} ({', '.join(values)})"
 
     def lock_schema(self, tx: Transaction) -> None:
         tx.execute("{schema_lock}")

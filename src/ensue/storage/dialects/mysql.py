@@ -35,6 +35,7 @@ class MySQL(Dialect):
         "skip_locked": "FOR UPDATE SKIP LOCKED",
         "from_floor": "(precedence > :precedence OR precedence = :precedence AND id >= :id)",
         "raw_payload": "payload",
+        "modulo": "%%",
         "lane": "CONCAT(name, ' ', queue)",
     }
     begin_sql = "BEGIN"
@@ -83,6 +84,15 @@ class MySQL(Dialect):
     def mark(self, tx: Transaction) -> int | None:
         super().mark(tx)
         return int(tx.value("SELECT CONNECTION_ID()"))
+
+    def beyond(self, columns: Sequence[str], comparison: str, values: Sequence[str]) -> str:
+        # MariaDB makes no index range of a comparison of rows.
+        if len(columns) == 1:
+            return f"{columns[0]} {comparison} {values[0]}"
+        rest = self.beyond(columns[1:], comparison, values[1:])
+        return (
+            f"({columns[0]} {comparison[0]} {values[0]} OR {columns[0]} = {values[0]} AND {rest})"
+        )
 
     def lock_schema(self, tx: Transaction) -> None:
         if not tx.value(f"SELECT GET_LOCK({_SCHEMA_LOCK}, 120)"):

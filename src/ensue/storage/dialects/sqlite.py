@@ -44,6 +44,7 @@ class SQLite(Dialect):
         "from_floor": "(precedence, id) >= (:precedence, :id)",
         # Text that is not UTF-8 would make the driver refuse the whole batch.
         "raw_payload": "CAST(payload AS BLOB)",
+        "modulo": "%",
         "lane": "name || ' ' || queue",
     }
     # A deferred transaction that turns to writing fails at once, whatever the busy timeout.

@@ -2,7 +2,7 @@
 
 from sqlalchemy import String
 
-from ensue.storage.schema import commands, events, jobs, schedules
+from ensue.storage.schema import commands, events, health, jobs, schedules
 from ensue.storage.schema.columns import KEY_LENGTH, NAME_LENGTH, metadata
 from ensue.storage.schema.jobs import JOB_COLUMNS
 
@@ -12,12 +12,13 @@ __all__ = [
     "NAME_LENGTH",
     "commands",
     "events",
+    "health",
     "jobs",
     "metadata",
     "schedules",
 ]
 
-VERSION = 1
+VERSION = 2
 
 TEXT_COLUMNS = frozenset(
     column.name

@@ -132,6 +132,13 @@ Table(
 )
 
 Table(
+    "ensue_pauses",
+    metadata,
+    Column("queue", NAME, primary_key=True),
+    required("paused_at", BigInteger),
+)
+
+Table(
     "ensue_workers",
     metadata,
     id_column(),

@@ -1,14 +1,12 @@
-"""Times as people type them. With no zone they are local, and what could mean two is refused."""
+"""Times and durations as people type them. What could mean two things is refused."""
 
 import re
 import time
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
-from typing import Any, Literal
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Literal
 
-import typer
-
-from ensue.cli.options import duration
+from ensue.errors import ConfigurationError
 
 Role = Literal["since", "until", "at"]
 
@@ -24,20 +22,40 @@ _PARTS = re.compile(
         \ ?(?P<zone>[+-]\d\d(?::?\d\d)?|[a-z]+)? )?""",
     re.VERBOSE,
 )
+_UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for spelling in spellings.split()
+}
+_TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*")
 
 
-def time_option(role: Role, help: str) -> Any:
-    return typer.Option(parser=lambda given: moment(given, role), metavar="TIME", help=help)
+def duration(given: str | float) -> float:
+    text = str(given).strip().lower()
+    text += "s" * bool(re.fullmatch(r"[\d.]+", text))
+    terms = _TERM.findall(text)
+    if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
+        raise ConfigurationError(f"{given!r} is not a duration. Write 90, 90s, 5m, 2h or 1h30m.")
+    return sum(float(number) * _UNITS[unit] for number, unit in terms)
 
 
-def moment(given: str, role: Role) -> datetime:
-    """As an end, a bare date includes its whole day. In a filter, a bare duration means ago."""
+def moment(given: str, role: Role, here: tzinfo | None = None) -> datetime:
+    """As an end, a bare date includes its whole day. In a filter, a bare duration means ago.
+    A time with no zone is `here`, by default this host's.
+    """
     text = " ".join(given.lower().split())
     try:
-        return _relative(text, role) or _absolute(text, role)
+        return _relative(text, role) or _absolute(text, role, here)
     except (ValueError, OverflowError, OSError) as error:
         problem = error if isinstance(error, _Unclear) else "is not a time"
-        raise typer.BadParameter(f"{given!r} {problem}. {_FORMS}") from None
+        raise ConfigurationError(f"{given!r} {problem}. {_FORMS}") from None
 
 
 class _Unclear(ValueError):
@@ -50,37 +68,37 @@ def _relative(text: str, role: Role) -> datetime | None:
     ahead = text.startswith("in ")
     span = text.removeprefix("in ") if ahead else text.removesuffix(" ago")
     if span[-1:].isalpha() and (span != text or role != "at"):  # 2027 is no number of seconds
-        with suppress(typer.BadParameter):
+        with suppress(ConfigurationError):
             return datetime.now(UTC) + timedelta(seconds=duration(span)) * (1 if ahead else -1)
     return None
 
 
-def _absolute(text: str, role: Role) -> datetime:
+def _absolute(text: str, role: Role, here: tzinfo | None) -> datetime:
     if not (parts := _PARTS.fullmatch(text)):
         raise ValueError
-    day, zone = _day(parts["day"]), parts["zone"]
+    day, zone = _day(parts["day"], here), parts["zone"]
     if not parts["clock"]:
         edge = datetime.max if role == "until" else datetime.min  # noqa: DTZ901
-        return datetime.combine(day, edge.time()).astimezone()
+        return datetime.combine(day, edge.time(), here).astimezone(here)
     naive = datetime.combine(day, _parse(parts["clock"].replace(" ", ""), _CLOCKS).time())
     if zone in ("z", "utc", "gmt"):
         return naive.replace(tzinfo=UTC)
     if zone and zone[0] in "+-":
         return datetime.fromisoformat(naive.isoformat() + zone)
-    readings = {naive.replace(fold=fold).astimezone() for fold in (0, 1)}
+    readings = {naive.replace(fold=fold, tzinfo=here).astimezone(here) for fold in (0, 1)}
     if zone:
         readings = {each for each in readings if str(each.tzname()).lower() == zone}
     if not readings:
-        here = "/".join(dict.fromkeys(time.tzname))
-        raise _Unclear(f"names a zone that is not in force here ({here}). Give its offset: +01:00")
+        ours = here or "/".join(dict.fromkeys(time.tzname))
+        raise _Unclear(f"names a zone that is not in force here ({ours}). Give its offset: +01:00")
     if len(readings) > 1:
         raise _Unclear("is ambiguous, as the clocks change then. Add its offset: +01:00")
     return readings.pop()
 
 
-def _day(text: str) -> date:
+def _day(text: str, here: tzinfo | None) -> date:
     if text in _NEARBY:
-        return datetime.now().astimezone().date() + timedelta(days=_NEARBY[text])
+        return datetime.now(here).date() + timedelta(days=_NEARBY[text])
     words = re.sub(r"(?<=\d)(st|nd|rd|th)\b|[-/.,]", " ", text).split()
     if len(words) == 3 and all(map(str.isdigit, words)) and len(words[0]) < 4:
         raise _Unclear("is ambiguous. Put the year first, or name the month")

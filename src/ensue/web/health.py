@@ -1,0 +1,34 @@
+"""Whether every chore is being done."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ensue.jobs.core import Chore
+from ensue.storage.transaction import Transaction
+from ensue.times import MICROSECONDS
+from ensue.web.masking import Mask
+
+USUAL_PATIENCE = 30
+"""Seconds. A worker reports every five."""
+
+
+class ChoreHealth(NamedTuple):
+    name: str
+    ok: bool
+    idle: float | None
+    """Seconds since a worker did it, or found that it had nothing to do."""
+    error: str | None
+
+
+def check(tx: Transaction, chores: Iterable[Chore], patience: float | None) -> list[ChoreHealth]:
+    """With no `patience`, a worker must be running too. Hosts that work in bursts give one."""
+    sql = "SELECT name, {now} - done_at, done_at, error FROM ensue_chores"
+    reports = {name: (age / MICROSECONDS if at else None, e) for name, age, at, e in tx.rows(sql)}
+    alive = tx.rows("SELECT 1 FROM ensue_workers WHERE seen_at + lease >= {now} LIMIT 1")
+    allowed = patience if patience is not None else USUAL_PATIENCE if alive else -1
+    found = []
+    for chore in chores:
+        idle, error = reports.get(chore.name, (None, None))
+        ok = idle is not None and max(idle, 0) <= allowed and not error
+        found.append(ChoreHealth(chore.name, ok, idle, error and Mask().text(error)))
+    return found

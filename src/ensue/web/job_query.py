@@ -1,0 +1,203 @@
+"""The filter on the jobs page, and the cheapest way to walk it."""
+
+import hashlib
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from datetime import UTC
+from typing import Any
+
+from ensue.errors import ConfigurationError
+from ensue.jobs.enqueue import split_lane
+from ensue.jobs.filters import Filters, Selection, check_id
+from ensue.jobs.lanes import keys_in
+from ensue.jobs.records import FINAL_STATES, HISTORY_STATES
+from ensue.jobs.transitions import BATCH
+from ensue.spoken import moment
+from ensue.storage.schema.jobs import STATES
+from ensue.storage.transaction import Transaction
+from ensue.times import stamp
+from ensue.web import summaries
+from ensue.web.census import FEW, PATIENCE, count_up_to
+from ensue.web.summaries import JobSummary
+from ensue.web.visit import Visit
+from ensue.web.walk import BROWSING, SEARCHING, Source, Walk
+
+FILTERS = (
+    *("state", "search", "name", "queue", "group", "argument", "since", "until"),
+    *("batch", "parent", "error"),  # which only links set
+)
+TABS = ("all", "scheduled", "blocked", "ready", "running", "overdue", *FINAL_STATES)
+
+_STATES_OF = {"all": STATES, "overdue": ("ready", "scheduled")}
+_USUAL_SORT = dict.fromkeys(FINAL_STATES, "-time") | {"scheduled": "time", "all": "-id"}
+_SORTS = ("id", "time", "name", "queue", "attempts", "took")
+_PARTICULARS = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|(?<![\w@.+-])[\w@.+-]*[\d@][\w@.+-]*""")
+
+
+def gist(error: str) -> str:
+    """An error without the ids, numbers and quoted values that differ from job to job."""
+    kind, colon, message = error.partition("\n")[0][:300].partition(": ")
+    return kind + colon + _PARTICULARS.sub("…", message) if colon else _PARTICULARS.sub("…", kind)
+
+
+def error_group(pattern: str) -> str:
+    """Names a gist in a URL, where it must give no secret away. Its type helps to find it."""
+    kind = re.match(r"[A-Za-z]*(?=:|$)|", pattern)
+    return f"{kind and kind[0]}.{hashlib.sha256(pattern.encode()).hexdigest()[:8]}"
+
+
+def spelled(given: str | None, known: Collection[str]) -> str | None:
+    """A name that was typed in the wrong letter case, if it can mean only one."""
+    alike = {each for each in known if given and each.lower() == given.lower()}
+    return alike.pop() if len(alike) == 1 else given
+
+
+class JobQuery:
+    def __init__(self, visit: Visit, tx: Transaction, only: Collection[str] = STATES) -> None:
+        given = self._given = visit.params
+        self.tab = visit.choice("state", TABS, "all")
+        self.states = [s for s in _STATES_OF.get(self.tab, [self.tab]) if s in only]
+        if not self.states:
+            raise ConfigurationError(f"That applies only to jobs that are {' or '.join(only)}.")
+        self._field, equals, value = (e.strip() for e in given.get("argument", "").partition("="))
+        self._field, self._value = (
+            (self._field, value.strip("\"'")) if equals else ("", self._field)
+        )
+        if equals and not self._value:
+            raise ConfigurationError("Give the argument a value, as in order_id=A-1.")
+        self.searches = "search" in given or "argument" in given
+        self.seconds = SEARCHING if self.searches else BROWSING
+        self._time = "finished_at" if self.tab in FINAL_STATES else "run_at"
+        self._visit, self._lanes = visit, self._live_lanes(tx)
+        self._selection = self._select(visit)
+        self._params: dict[str, Any] = self._selection.params
+        self._period = self._bound_time(visit)
+        self._few = self._narrow_to_few(tx)
+        indexed = self.tab in (*HISTORY_STATES, "scheduled")
+        sorts = _SORTS if self._few else ("id", "time") if indexed else ("id",)
+        self.sorts = [each for each in sorts if each != "took" or self.tab == "succeeded"]
+        usual = _USUAL_SORT.get(self.tab, "id")
+        self.sort = visit.choice("sort", [sign + s for s in _SORTS for sign in ("", "-")], usual)
+        self.too_many_to_sort = "sort" in given and self.sort.lstrip("-") not in self.sorts
+        if self.sort.lstrip("-") not in self.sorts:
+            self.sort = usual if usual.lstrip("-") in self.sorts else "-id"
+
+    def walk(self) -> Walk[JobSummary]:
+        by = self.sort.lstrip("-")
+        column = {"time": self._time, "took": "finished_at - started_at"}.get(by, by)
+        where = self._selection.where()
+        matches = {table: " AND ".join([w, *self._period]) for table, w in where.items()}
+        if by == "time" and self.tab in HISTORY_STATES:
+            narrow = " AND ".join([f"state = '{self.tab}'", *self._period])
+            sources = [Source("ensue_history {finished_index}", narrow, *matches.values())]
+        elif self._few:
+            sources = [Source(*self._few[table], match) for table, match in matches.items()]
+        elif by == "time":  # of scheduled jobs, which wake when they are due
+            narrow = " AND ".join(["run_at > 0", *self._period]).replace("run_at", "wake_at")
+            column, sources = (
+                "wake_at",
+                [Source("ensue_jobs {wake_index}", narrow, *where.values())],
+            )
+        else:
+            sources = [Source(table, "TRUE", match) for table, match in matches.items()]
+        columns = ("id",) if by == "id" else (column, "id")
+        walk = Walk(sources, self._load, self._params, columns, self.sort.startswith("-"))
+        return replace(walk, stride=300) if "error" in self._given else walk
+
+    def walk_ids(self) -> Walk[int]:
+        """For a change to them all: from the newest down, so that it meets no newcomer."""
+        self.sort = "-id"
+        if self.searches or "error" in self._given:
+            return Walk(self.walk().sources, self._load_ids, self._params, stride=100)
+        return Walk(
+            self.walk().sources, lambda _, ids: {i: i for i in ids}, self._params, stride=BATCH
+        )
+
+    def _load_ids(self, tx: Transaction, ids: list[int]) -> Mapping[int, int]:
+        return {job_id: job_id for job_id in self._load(tx, ids)}
+
+    def _load(self, tx: Transaction, ids: list[int]) -> Mapping[int, JobSummary]:
+        found = summaries.jobs(tx, ids, whole=self.searches)
+        return {job_id: job for job_id, job in found.items() if self._confirms(job)}
+
+    def _confirms(self, job: JobSummary) -> bool:
+        search, group = self._given.get("search"), self._given.get("error")
+        return (
+            job.state in self.states
+            and (not search or job.contents.has_text(search, job.name, job.error))
+            and (not self._value or job.contents.has_field(self._field, self._value))
+            and (not group or group == error_group(gist(job.raw_error)))
+        )
+
+    def _live_lanes(self, tx: Transaction) -> list[str]:
+        if not self._given.keys() & {"name", "queue"}:
+            return []
+        live = [state for state in self.states if state not in HISTORY_STATES]
+        return sorted({lane for state in live for lane in keys_in(tx, state)})
+
+    def _select(self, visit: Visit) -> Selection:
+        given, handlers = self._given, visit.core.handlers
+        places = [*map(split_lane, self._lanes), *((n, h.queue) for n, h in handlers.items())]
+        self._name = spelled(given.get("name"), [name for name, _ in places])
+        self._queue = spelled(given.get("queue"), [queue for _, queue in places])
+        kind = given.get("error", "").partition(".")[0]
+        filters: Filters = {
+            "state": self.states,
+            "name": self._name,
+            "queue": self._queue,
+            "group": spelled(given.get("group"), [h.group or "" for h in handlers.values()]),
+            "batch_id": check_id(given["batch"], "batch") if "batch" in given else None,
+            "parent_id": check_id(given["parent"], "job") if "parent" in given else None,
+            "search": self._value or given.get("search") or kind or None,
+        }
+        return Selection(visit.core, filters)
+
+    def _bound_time(self, visit: Visit) -> list[str]:
+        period = []
+        if "since" in self._given:
+            self._params["since"] = stamp(moment(self._given["since"], "since", UTC), "since")
+            period.append(f"{self._time} >= :since")
+        if "until" in self._given:
+            self._params["until"] = stamp(moment(self._given["until"], "until", UTC), "until")
+            period.append(f"{self._time} <= :until")
+        if len(period) == 2 and self._params["since"] > self._params["until"]:
+            raise ConfigurationError("Since is later than until, so nothing can match. Swap them.")
+        if self.tab == "overdue":
+            self._params["late"] = visit.census.now - PATIENCE
+            period.append("run_at <= :late")
+        return period
+
+    def _narrow_to_few(self, tx: Transaction) -> dict[str, tuple[str, str]]:
+        """Each table's index and condition, if those leave few enough to sort by anything."""
+        narrowed, room = {}, FEW
+        for table in self._selection.where():
+            in_history = table == "ensue_history"
+            states = [state for state in self.states if (state in HISTORY_STATES) == in_history]
+            conditions = [f"state IN ({', '.join(map(repr, states))})"]
+            index = "{finished_index}" if in_history else "{claim_index}"
+            if "parent" in self._given:
+                self._params["parent"] = check_id(self._given["parent"], "job")
+                conditions, index = ["parent_id = :parent"], ""
+            elif in_history:
+                conditions += self._period if self._time == "finished_at" else ()
+            elif self._name or self._queue:
+                conditions.append(self._among_lanes())
+            narrowed[table] = f"{table} {index}", " AND ".join(conditions)
+            room -= count_up_to(tx, " WHERE ".join(narrowed[table]), FEW + 1, **self._params)
+            if room < 0:
+                return {}
+        return narrowed
+
+    def _among_lanes(self) -> str:
+        handler = self._visit.core.handlers.get(self._name or "")
+        names = (handler.name, *handler.aliases) if handler else (self._name,)
+        lanes = [
+            lane
+            for lane in self._lanes
+            for name, queue in [split_lane(lane)]
+            if (not self._name or name in names) and self._queue in (None, queue)
+        ]
+        named = {f"lane_{index}": lane for index, lane in enumerate(lanes or [""])}
+        self._params |= named
+        return f"lane IN (:{', :'.join(named)})"

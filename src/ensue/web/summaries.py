@@ -1,0 +1,129 @@
+"""Jobs and events as a list shows them, read without their large payloads."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ensue.jobs.context import Progress
+from ensue.jobs.records import FINAL_STATES
+from ensue.storage.statements import Select, to_json
+from ensue.storage.transaction import Transaction
+from ensue.times import MICROSECONDS, instant
+from ensue.web.masking import Mask
+
+_GLIMPSE, _WHOLE = 8000, 2**30
+_LONGEST_PREVIEW = 200
+_PAYLOAD = "substr({raw_payload}, 1, :most)"
+_JOB = f"""id, event_id, {_PAYLOAD}, error, progress, run_at, started_at, finished_at,
+    name, state, queue, group_name, attempts"""
+_TABLES = ("ensue_jobs", "ensue_history")  # in this order, a job that is finishing is seen
+_JOBS = [Select(table, _JOB) for table in _TABLES]
+_EVENTS = Select("ensue_events", f"id, {_PAYLOAD}, created_at, name, position, stream, version")
+
+
+class Contents:
+    """A payload with its secrets masked. What is cut off cannot be masked, so it is left out."""
+
+    def __init__(self, payload: str | bytes | None, most: int) -> None:
+        self.mask = Mask()
+        self._large = len(payload or "") >= most
+        self.data = None if self._large else self.mask.stored(payload, whole=most == _WHOLE)
+
+    @property
+    def preview(self) -> str:
+        if self._large:
+            return "Too large to preview"
+        text = self.mask.json(self.data, indent=0)
+        if isinstance(self.data, dict):
+            text = ", ".join(f"{k}: {self.mask.json(v, indent=0)}" for k, v in self.data.items())
+        return text[:_LONGEST_PREVIEW]
+
+    def has_text(self, text: str, *beside: str) -> bool:
+        """Looks at masked text, or a search could spell a secret out letter by letter."""
+        shown = "\n".join([self.mask.json(self.data), *beside]).lower()
+        return text.lower() in shown or to_json(text)[1:-1].lower() in shown
+
+    def has_field(self, name: str, wanted: str) -> bool:
+        """At any depth. With no name, any field will do."""
+        return any(
+            name.lower() in ("", key.lower())
+            and wanted.lower() == (self.mask.text(v) if isinstance(v, str) else to_json(v)).lower()
+            for key, v in _leaves(self.data, "")
+        )
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _leaves(each, key)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _leaves(each, name)
+    else:
+        yield name, value
+
+
+class JobSummary(NamedTuple):
+    id: int
+    name: str
+    state: str
+    queue: str
+    group: str | None
+    attempts: int
+    contents: Contents
+    raw_error: str
+    time: datetime
+    """When it finished, or else when it is due."""
+    took: float | None
+    progress: Progress | None
+
+    @property
+    def error(self) -> str:
+        return self.contents.mask.text(self.raw_error)
+
+
+class EventSummary(NamedTuple):
+    id: int
+    contents: Contents
+    time: datetime
+    name: str
+    position: int | None
+    stream: str | None
+    version: int | None
+
+
+def jobs(tx: Transaction, ids: Sequence[int], *, whole: bool = False) -> dict[int, JobSummary]:
+    most = _WHOLE if whole else _GLIMPSE
+    rows = [row for shape in _JOBS for row in tx.select(shape, ids, most=most)]
+    delivered = events(tx, list({row[1] for row in rows} - {None}), whole=whole)
+    found = {}
+    for job_id, event_id, payload, error, progress, due, started, finished, *filing in rows:
+        name, state, queue, group, attempts = filing
+        final, event, reported = state in FINAL_STATES, delivered.get(event_id), None
+        with suppress(msgspec.DecodeError):
+            reported = progress and msgspec.json.decode(progress, type=Progress)
+        found[job_id] = JobSummary(
+            *(job_id, name, state, queue, group, attempts + (state == "running")),
+            contents=event.contents if event else Contents(payload, most),
+            raw_error=error or "",
+            time=instant(finished if final else due),
+            took=max(finished - started, 0) / MICROSECONDS if state == "succeeded" else None,
+            progress=reported,
+        )
+    return found
+
+
+def states(tx: Transaction, ids: Sequence[int]) -> dict[int, str]:
+    rows = (row for table in _TABLES for row in tx.select(Select(table, "id, state"), ids))
+    return dict(map(tuple, rows))
+
+
+def events(tx: Transaction, ids: Sequence[int], *, whole: bool = False) -> dict[int, EventSummary]:
+    most = _WHOLE if whole else _GLIMPSE
+    return {
+        event_id: EventSummary(event_id, Contents(payload, most), instant(time), *rest)
+        for event_id, payload, time, *rest in tx.select(_EVENTS, ids, most=most)
+    }
