@@ -1,11 +1,19 @@
 """The examples run, and do what they say."""
 
 import os
+import pty
+import re
+import signal
 import subprocess
 import sys
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 from sqlalchemy import text
+
+from ensue import App
+from support.waiting import wait_until
 
 DEMO = Path(__file__).parents[1] / "examples" / "shop" / "demo.py"
 
@@ -21,6 +29,36 @@ def run_demo(directory, *arguments, **variables):
     )
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     return result.stdout
+
+
+@contextmanager
+def demo_on_a_terminal(directory):
+    """Gives the process, and a function that returns all that its screen has shown."""
+    screen, terminal = pty.openpty()
+    os.set_blocking(screen, False)
+    shown = bytearray()
+
+    def read_screen():
+        with suppress(BlockingIOError):
+            while more := os.read(screen, 65536):
+                shown.extend(more)
+        return shown.decode(errors="replace")
+
+    with subprocess.Popen(
+        [sys.executable, DEMO],
+        cwd=directory,
+        env={**os.environ, "TMPDIR": str(directory), "ENSUE_DASHBOARD_TOKEN": ""},
+        stdin=terminal,
+        stdout=terminal,
+        stderr=terminal,
+    ) as demo:
+        try:
+            yield demo, read_screen
+        finally:
+            demo.kill()
+            print(read_screen())  # pytest shows it on failure
+            os.close(terminal)
+            os.close(screen)
 
 
 def test_the_shop_survives_its_mail_server(url, app, engine, tmp_path):
@@ -58,4 +96,26 @@ def test_the_demo_keeps_to_a_temporary_database(tmp_path):
     story = run_demo(tmp_path, ENSUE_DATABASE_URL=f"sqlite:///{tmp_path}/real.db")
 
     assert "receipts: 1" in story
+    assert not list(tmp_path.iterdir())
+
+
+def test_on_a_terminal_the_demo_trades_behind_the_dashboard_until_interrupted(tmp_path):
+    with demo_on_a_terminal(tmp_path) as (demo, screen):
+        url = wait_until(lambda: re.search(r"(http://127\.0\.0\.1:\S+)\s", screen()), 60)[1]
+        assert "receipts: 1" in screen()
+        browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+        browser.addheaders = [("Accept", "text/html")]
+        with browser.open(url, timeout=60) as page:
+            assert (page.status, page.headers.get_content_type()) == (200, "text/html")
+        banner = screen()
+
+        (database,) = tmp_path.glob("*/shop.db")
+        with closing(App(f"sqlite:///{database}")) as shop:
+            packed = shop.jobs.count(name="pack", state="succeeded")
+            wait_until(lambda: shop.jobs.count(name="pack", state="succeeded") > packed + 3)
+            wait_until(lambda: shop.jobs.count(name="settle_payment", state="dead"))
+
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(timeout=60) == 0
+        assert screen().strip() == banner.strip()  # nothing has pushed the URL out of sight
     assert not list(tmp_path.iterdir())

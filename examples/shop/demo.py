@@ -1,4 +1,7 @@
-"""Runs the shop through a bad day: python demo.py [URL of an empty database]."""
+"""Runs the shop through a bad day: python demo.py [URL of an empty database].
+
+On a terminal it then keeps trading, and serves the dashboard until Ctrl-C.
+"""
 
 import logging
 import os
@@ -11,6 +14,7 @@ from tempfile import TemporaryDirectory
 from services import mail_server
 from shop import Revenue, Shipment, app, orders, place_order, revenue, stock, tables
 from sqlalchemy import select
+from trading import open_for_business
 
 FINISHERS = ("call_courier", "take_from_stock", "alert_staff")
 
@@ -72,6 +76,14 @@ def look_back() -> None:
     show_the_books()
 
 
+def keep_trading() -> None:
+    from ensue.web import serve  # the story alone needs no web extra
+
+    heading("The shop stays open. Watch it on the dashboard, and press Ctrl-C to close it.")
+    with suppress(KeyboardInterrupt), open_for_business():
+        serve(app, port=0)
+
+
 def heading(text: str) -> None:
     print(f"\n{text}", flush=True)
 
@@ -109,6 +121,8 @@ def main() -> None:
             sell_while_mail_is_down()
             retry_the_dead_letter()
             look_back()
+        if sys.stdout.isatty():
+            keep_trading()
 
 
 if __name__ == "__main__":

@@ -173,8 +173,8 @@ def serve_customers(number: int, closing_time: Signal) -> None:
 def quieten_the_terminal() -> None:
     """What handlers say, and how they fail, is in their jobs' logs."""
     terminal = logging.StreamHandler()
-    terminal.addFilter(lambda record: record.name not in ("shop", "ensue"))
-    logging.basicConfig(level=logging.WARNING, handlers=[terminal], force=True)
+    terminal.addFilter(lambda record: record.name != "shop")
+    logging.basicConfig(level=logging.ERROR, handlers=[terminal], force=True)
     log.setLevel(logging.INFO)
 
 
