@@ -8,8 +8,12 @@ from typing import NamedTuple
 from pygraphviz import AGraph  # type: ignore[import-untyped]
 
 _POINTS, _MARGIN = 72, 12
+_WIDEST = 1300
+"""Pixels. A wider island flows from left to right, so that its many branches go down the page."""
 _graphviz = Lock()
 """It keeps its state in globals."""
+
+Pairs = Sequence[tuple[int, int]]
 
 
 class Box(NamedTuple):
@@ -19,45 +23,64 @@ class Box(NamedTuple):
     height: float
 
 
-class Layout(NamedTuple):
-    width: float
-    height: float
-    boxes: list[Box]
-    paths: list[str]
-    """In SVG's notation."""
+class Island(NamedTuple):
+    """Nodes that are joined to each other. Boxes and SVG paths are under their places."""
+
+    width: int
+    height: int
+    boxes: dict[int, Box]
+    paths: dict[int, str]
 
 
 @lru_cache(maxsize=64)
-def lay_out(sizes: Sequence[tuple[int, int]], edges: Sequence[tuple[int, int]]) -> Layout:
-    """An edge joins two nodes by their places in `sizes`."""
+def lay_out(sizes: Pairs, edges: Pairs) -> list[Island]:
+    """The largest first. An edge joins two nodes by their places in `sizes`."""
+    joined = {node: {node} for node in range(len(sizes))}
+    for source, target in edges:
+        if joined[source] is not joined[target]:
+            joined |= dict.fromkeys(both := joined[source] | joined[target], both)
+    islands = []
+    for nodes in sorted({min(each): each for each in joined.values()}.values(), key=len)[::-1]:
+        own = {node: sizes[node] for node in sorted(nodes)}
+        links = {place: edge for place, edge in enumerate(edges) if edge[0] in nodes}
+        island = _place(own, links, "TB")
+        if island.width > _WIDEST:
+            island = min(island, _place(own, links, "LR"), key=lambda each: each.width)
+        islands.append(island)
+    return islands
+
+
+def _place(
+    sizes: dict[int, tuple[int, int]], edges: dict[int, tuple[int, int]], direction: str
+) -> Island:
     with _graphviz:
-        graph = AGraph(directed=True, strict=False, nodesep=0.25, ranksep=0.45)
-        # Unbounded, its search for fewer crossings takes seconds on a large map.
-        graph.graph_attr.update(nslimit=2, mclimit=0.5, pack=16, packmode="array_t2")
-        for index, (width, height) in enumerate(sizes):
-            graph.add_node(
-                index, label="", shape="box", width=width / _POINTS, height=height / _POINTS
-            )
-        for key, (source, target) in enumerate(edges):
-            graph.add_edge(source, target, key=str(key), arrowsize=0.7)
+        graph = AGraph(directed=True, strict=False, rankdir=direction, nodesep=0.2, ranksep=0.4)
+        for node, (width, height) in sizes.items():
+            size = {"width": width / _POINTS, "height": height / _POINTS}
+            graph.add_node(node, label="", shape="box", **size)
+        for place, edge in edges.items():
+            graph.add_edge(*edge, key=str(place), arrowsize=0.7)
         graph.layout("dot")
         left, bottom, right, top = map(float, graph.graph_attr["bb"].split(","))
-        centres = [graph.get_node(index).attr["pos"] for index in range(len(sizes))]
-        curves = [graph.get_edge(*edge, key=str(key)).attr["pos"] for key, edge in enumerate(edges)]
+        centres = {node: graph.get_node(node).attr["pos"] for node in sizes}
+        curves = {at: graph.get_edge(*edge, key=str(at)).attr["pos"] for at, edge in edges.items()}
         graph.close()
 
     def point(text: str) -> tuple[float, float]:
         x, y = map(float, text.split(",")[-2:])
         return round(x - left + _MARGIN, 1), round(top - y + _MARGIN, 1)
 
+    def box(node: int) -> Box:
+        (x, y), (width, height) = point(centres[node]), sizes[node]
+        return Box(round(x - width / 2, 1), round(y - height / 2, 1), width, height)
+
     def path(curve: str) -> str:
         tip, start, *controls = ("{} {}".format(*point(each)) for each in curve.split())
         return f"M{start} C{' '.join(controls)} L{tip}"
 
-    boxes = [
-        Box(x - width / 2, y - height / 2, width, height)
-        for (x, y), (width, height) in zip(map(point, centres), sizes, strict=True)
-    ]
-    return Layout(
-        right - left + 2 * _MARGIN, top - bottom + 2 * _MARGIN, boxes, [*map(path, curves)]
+    return Island(
+        round(right - left + 2 * _MARGIN),
+        round(top - bottom + 2 * _MARGIN),
+        {node: box(node) for node in sizes},
+        {place: path(curve) for place, curve in curves.items()},
     )

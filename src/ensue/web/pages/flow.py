@@ -40,7 +40,7 @@ def page(visit: Visit) -> Response:
         "map",
         flow=flow,
         nodes=nodes,
-        layout=lay_out(tuple(map(_size, nodes)), edges) if nodes else None,
+        islands=lay_out(tuple(map(_size, nodes)), edges),
         events=[node.name for node in everything.nodes if node.kind == "event"],
         unhandled={*flow.unhandled_events, *flow.unhandled_commands},
     )
