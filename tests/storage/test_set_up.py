@@ -5,6 +5,7 @@ import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Barrier
 
 import pytest
@@ -44,6 +45,21 @@ def test_a_newer_schema_is_refused_by_name(app, engine):
         tx.execute(text("UPDATE ensue_meta SET value = 99 WHERE name = 'schema'"))
     for call in (app.jobs.count, app.migrate, app.drain, lambda: app.publish(Started())):
         assert "version 99" in refusal(SchemaMismatch, call)
+
+
+def test_version_1_gains_its_missing_tables_and_keeps_its_jobs(app, url, engine):
+    job = app.task(lambda: "done", name="work").enqueue()
+    app.close()
+    with engine.begin() as tx:
+        for table in ("ensue_pauses", "ensue_tallies", "ensue_chores"):
+            tx.execute(text(f"DROP TABLE {table}"))
+        tx.execute(text("DELETE FROM ensue_meta WHERE name = 'pauses'"))
+        tx.execute(text("UPDATE ensue_meta SET value = 1 WHERE name = 'schema'"))
+    with closing(App(url, migrate=False)) as strict:
+        assert "out of date" in refusal(SchemaMismatch, strict.jobs.count)
+
+    assert app.queues.pause("mail")
+    assert (app.drain(), app.jobs.get(job.id).result) == (1, "done")
 
 
 @pytest.mark.pitfall("migrate-race")
