@@ -6,8 +6,9 @@ import pkgutil
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cache
 from statistics import median
 
 from tests.support.databases import BACKENDS, fresh_database
@@ -26,17 +27,31 @@ def main():
         sys.exit("No row matches these options.")
     measurements = dict.fromkeys(side for row in rows for side in (row.ours, row.peer) if side)
     runs = options.runs or (1 if options.quick else 3)
+    scale = 0.1 if options.quick else 1
     samples = defaultdict(list)
     with ExitStack() as stack:
         servers = {
             backend: start_server(backend, stack)
             for backend in SERVERS.keys() & {each.backend for each in measurements}
         }
+
+        @cache
+        def seeded(seed, backend):
+            url = stack.enter_context(database(servers.get(backend)))
+            seed(url, scale)
+            return url
+
+        def database_for(each):
+            """A fresh one, unless the contender has a `seed`: that is read only, and so kept."""
+            if seed := getattr(each.contender, "seed", None):
+                return nullcontext(seeded(seed, each.backend))
+            return database(servers.get(each.backend))
+
         # Interleaved, so that a noisy minute touches only one run of each figure.
         for run in range(1, runs + 1):
             for each in measurements:
-                with database(servers.get(each.backend)) as url:
-                    value = each.method(each.contender, url, 0.1 if options.quick else 1)
+                with database_for(each) as url:
+                    value = each.method(each.contender, url, scale)
                 samples[each].append(value)
                 print(f"{run}/{runs} {each}: {each.show(value)}", file=sys.stderr)
     print_table(rows, {each: median(values) for each, values in samples.items()})

@@ -102,6 +102,7 @@ def _drained(contender, url, count):
     runs = count * contender.runs_per_item
     probes = [text(probe) for probe in contender.unfinished]
     with (
+        contender.beside(url),
         autocommit_engine(url).connect() as database,
         _working(contender, url) as (worker, receive),
     ):

@@ -1,5 +1,7 @@
 """The systems that are measured, each in its own module so that a process imports only one."""
 
+from contextlib import nullcontext
+
 
 class Contender:
     """Made in the measured process as `Contender(url, handler)`, before the clock starts.
@@ -16,3 +18,5 @@ class Contender:
     unfinished: tuple[str, ...] = ()
     # A query that counts successful handler runs, if the contender keeps any record of them.
     succeeded: str | None = None
+    # Given the URL, a context manager for whatever else goes on during a drain.
+    beside = nullcontext
