@@ -3,12 +3,14 @@
 import logging
 import time
 from contextlib import closing
+from functools import partial
 from itertools import accumulate
 
 from sqlalchemy import BigInteger, Column, MetaData, String, Table, case, cast, func, literal, text
 
 from benchmarks.contenders.aggregates import Deposit
 from benchmarks.contenders.sagas import Requested, StepDone
+from ensue.commands import streams
 from ensue.jobs import tallies
 from ensue.jobs.enqueue import LANE_SEPARATOR
 from ensue.storage.schema import metadata
@@ -55,8 +57,18 @@ def seed(url, scale):
         _tidy(database)
     app, _ = shop.build(url)
     with closing(app):
-        app.execute(Deposit(account="long", note="takes the stream's snapshot"))
+        _snapshots(app)
         app.drain(queues="none")  # Only the chores, which a worker would have kept up with.
+
+
+def _snapshots(app):
+    """Those that the long stream would have been left with, had it grown command by command."""
+    database, (aggregate,) = app._database, app.aggregates.registered.values()
+    head = database.read(lambda tx: streams.heads(tx, [LONG_STREAM]))[LONG_STREAM]
+    for last in (*range(streams.KEPT_EVERY - 1, head, streams.KEPT_EVERY), head):
+        state = streams.replay(database, aggregate, LONG_STREAM, last=last)
+        due = streams.snapshot_if_due(aggregate, LONG_STREAM, state)
+        database.run(partial(streams.save, snapshots=due))
 
 
 def _make_originals(url):

@@ -74,6 +74,12 @@ def test_snapshots_shorten_a_load_and_replace_each_other(old, project, engine):
     assert [load(old), load(old)] == [(82, 82), (82, 0)]
 
 
+def test_a_past_version_is_replayed_from_a_nearby_snapshot(old):
+    for _ in range(5):
+        old.app.execute(old.Count(times=480))
+    assert [load(old, version=v) for v in (530, 1970, 2440)] == [(530, 10), (1970, 10), (2440, 0)]
+
+
 def test_commands_one_after_another_replay_nothing_and_still_leave_snapshots(old):
     old.applied.clear()
     for _ in range(34):

@@ -17,6 +17,8 @@ from ensue.storage.transaction import Row, Transaction
 log = logging.getLogger("ensue")
 
 SNAPSHOT_EVERY = 32
+KEPT_EVERY = 1000
+"""One snapshot in so many versions stays, so that a past state is quick to load too."""
 LATEST = 2**62
 
 _PAGE = 2000
@@ -39,7 +41,7 @@ _HEADS = Each(
     key="stream",
 )
 _SAVE = Insert("ensue_snapshots", (), ("stream", "shape", "version", "payload"), returns_ids=False)
-_SAVED = Select("ensue_snapshots", "id", key="stream")
+_SAVED = Select("ensue_snapshots", "id, stream, shape, version", key="stream")
 _DROP = Delete("ensue_snapshots")
 
 
@@ -128,6 +130,14 @@ def snapshot_if_due(aggregate: Registered, stream: str, now: Replayed) -> list[S
 def save(tx: Transaction, snapshots: list[Snapshot]) -> None:
     """Each replaces its stream's older ones, but a caller's transaction only inserts."""
     if snapshots:
-        older = tx.select(_SAVED, [each.stream for each in snapshots]) if tx.sees_commit else ()
-        tx.change(_DROP, sorted(row[0] for row in older))
+        shapes = {each.stream: each.shape for each in snapshots}
+        older = sorted(map(tuple, tx.select(_SAVED, list(shapes)))) if tx.sees_commit else []
+        milestones = {
+            (stream, version // KEPT_EVERY): snapshot_id
+            for snapshot_id, stream, shape, version in older
+            if shape == shapes[stream]
+        }
+        for each in snapshots:
+            milestones.pop((each.stream, each.version // KEPT_EVERY), None)
+        tx.change(_DROP, sorted({row[0] for row in older}.difference(milestones.values())))
         tx.insert(_SAVE, {}, *zip(*snapshots, strict=True))
