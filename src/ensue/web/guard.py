@@ -21,7 +21,7 @@ async def admit(visit: Visit, authorize: Authorize) -> Response | None:
     """Raises a refusal, or returns `authorize`'s own response, or lets the visit go on."""
     request = visit.request
     verdict = await run_in_threadpool(authorize, request)  # it may well ask a database
-    if inspect.isawaitable(verdict):
+    while inspect.isawaitable(verdict):  # one that was returned unawaited would count as true
         verdict = await verdict
     if isinstance(verdict, Response):
         return verdict

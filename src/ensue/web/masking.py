@@ -17,17 +17,22 @@ T = TypeVar("T")
 
 MASK = "••••••"
 
-_NAME = r"""(?: passw(?:or)?d | passphrase | passcode | secret(?!ar) | token(?!iz) | credential
-    | authorization | cookie | card[-_ ]?number
+_NAME = r"""(?: passw(?:or)?d | passphrase | passcode | secret(?!ar) | credential
+    | token(?! iz | s\\?["']?[:=]\ ?\d+\b ) | authorization | cookie | card[-_ ]?number
     | (?:api|access|private|signing|encryption|license|activation|ssh)[-_ ]?key
     | (?<![a-z]) (?:pass|pwd|auth|pin|otp|cvv|cvc|ssn|jwt|dsn|session[-_]?(?:id|key)) (?![a-z]) )"""
 _QUOTED = r"""b?\\?(?P<quote>["'])(?:(?!\\?(?P=quote)(?![^\s,;)\]}])).)*+(?:\\?(?P=quote))?"""
 _IN_TEXT = re.compile(
     rf"""(?P<label>
         {_NAME} [\w-]{{0,30}} (?: \\?["']? \ ?[:=]\ ? (?=b?\\?["']) | = | \\?["']:\ ? )
-        | (?<![a-z]) {_NAME} :\ (?:basic\ |bearer\ )?  # not the name of an exception
-        | \bbearer\ (?=[\w.~+/-]{{8}})
-    ) (?: {_QUOTED} | [^\s,;&)\]}}"']+ )
+        | (?<![a-z]) (?-i:[a-z]{{1,30}}+(?=[A-Z]))? {_NAME} :\x20  # not the name of an exception
+        | (?<![\w-]) --[\w-]{{0,30}}? {_NAME} \ (?!-)
+        | \bbearer\ (?=[\w.~+/-]{{8}}) (?![a-z]{{1,19}}(?:[\s,.]\B|\s|$))  # not a word
+    ) (?:(?:basic|bearer|token)\ )? (?:
+        {_QUOTED}
+        | \w{{0,60}}+[(\[{{].*  # it may nest, so the rest of the line goes too
+        | [^\s,;&)\]}}"']+ (?:;\ [\w.-]{{1,60}}=[^\s;"']*)*+  # and the cookies that follow
+    )
     | (?P<user> ://[^\s:/@]{{0,100}}: ) [^\s/]{{1,200}} (?=@)""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -82,8 +87,8 @@ class Mask:
             left = len(value) - most
             return _scrubbed(value[:most]) + f"… {left:,} more characters" * bool(left)
         if isinstance(value, dict):
-            fields = {k: self._field(k, v) for k, v in self._affordable(value.items())}
-            left = len(value) - len(fields)
+            shown = [(_scrubbed(k), self._field(k, v)) for k, v in self._affordable(value.items())]
+            fields, left = dict(shown), len(value) - len(shown)
             return fields | ({"…": f"{left:,} more"} if left else {})
         if isinstance(value, list):
             if len(value) == 2 and isinstance(value[0], str) and _LABEL.fullmatch(value[0]):

@@ -1,6 +1,7 @@
 """Serving the dashboard by itself, to whoever has its token."""
 
 import os
+import re
 import secrets
 import socket
 from contextlib import suppress
@@ -15,14 +16,18 @@ from ensue.errors import ConfigurationError
 from ensue.web.guard import Authorize, matches
 from ensue.web.site import dashboard
 
-_VARIABLE, _SHORTEST_TOKEN = "ENSUE_DASHBOARD_TOKEN", 16
+_VARIABLE = "ENSUE_DASHBOARD_TOKEN"
+_TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
+"""What can be pasted into both a URL and a header."""
 
 
 def serve(app: App, *, host: str = "127.0.0.1", port: int = 8321, read_only: bool = False) -> None:
     """Prints the URL, and serves until Ctrl-C. Port 0 takes a free one."""
     fixed = os.environ.get(_VARIABLE, "").strip()
-    if fixed and len(fixed) < _SHORTEST_TOKEN:
-        raise ConfigurationError(f"${_VARIABLE} needs {_SHORTEST_TOKEN} characters or more.")
+    if fixed and not _TOKEN.fullmatch(fixed):
+        raise ConfigurationError(
+            f"${_VARIABLE} needs 16 characters or more, each a letter, a digit or one of -._~+/=."
+        )
     token = fixed or secrets.token_urlsafe(24)
     app._database.prepare()  # so that a database which cannot be used is reported here
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
@@ -34,8 +39,19 @@ def serve(app: App, *, host: str = "127.0.0.1", port: int = 8321, read_only: boo
         )
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         url = f"{address} (add ?token= and ${_VARIABLE})" if fixed else f"{address}?token={token}"
-        print(f"The dashboard is at {url}", flush=True)
-        uvicorn.Server(config).run([listener])
+        _Server(config, url).run([listener])
+
+
+class _Server(uvicorn.Server):
+    """Prints its URL only once Ctrl-C would stop it cleanly."""
+
+    def __init__(self, config: uvicorn.Config, url: str) -> None:
+        super().__init__(config)
+        self._url = url
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        print(f"The dashboard is at {self._url}", flush=True)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -54,7 +70,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _bearer_of(token: str, cookie: str) -> Authorize:
     def authorize(request: Request) -> bool | Response:
-        if matches(request.query_params.get("token", ""), token):
+        if matches(request.query_params.get("token", "").replace(" ", "+"), token):
             request.state.ensue_cookies[cookie] = token
             if "text/html" in request.headers.get("accept", ""):  # out of the address bar
                 return RedirectResponse(request.url.remove_query_params("token"), 303)

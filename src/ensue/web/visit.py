@@ -170,13 +170,15 @@ class Visit:
         log.info("%a, %s", notice.rstrip("."), self.by)
         self._cookies[_NOTICE_COOKIE] = quote(notice[:300], safe="")
         back = self.field("back").removeprefix(self._prefix).lstrip("/\\")
+        if ".." in unquote(back.partition("?")[0]):  # which would climb out of the prefix
+            back = ""
         return RedirectResponse(path or f"{self._prefix}/{back}", 303)
 
     def problem(self, error: Exception) -> Response:
         """It needs no database, and shows nothing but the error."""
         status, message = _STATUSES.get(type(error), 400), str(error)
         if isinstance(error, HTTPException):
-            status, message = error.status_code, _ASTRAY.get(error.detail, error.detail)
+            status, message = error.status_code, _ASTRAY.get(str(error.detail), error.detail)
         response = self.render("problem", status, title=HTTPStatus(status).phrase, message=message)
         response.headers.update(getattr(error, "headers", None) or {})
         return response

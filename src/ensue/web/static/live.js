@@ -15,12 +15,16 @@ async function load(url) {
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
+// What tells a node from its neighbours, when one comes or goes above it.
+function identity(node) {
+  const heading = node.querySelector?.(":scope > h2")?.textContent;
+  return [node.nodeName, node.dataset?.id, heading ?? (node.nodeName === "DIV" && node.className)].join();
+}
+
 // Changes only what differs, so that focus, scrolling and opened tracebacks survive.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
-  if (old.nodeName !== fresh.nodeName || old.dataset?.id !== fresh.dataset?.id) {
-    old.replaceWith(fresh);
-  } else if (old.nodeType !== Node.ELEMENT_NODE) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
     old.nodeValue = fresh.nodeValue;
   } else {
     for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
@@ -28,11 +32,25 @@ function morph(old, fresh) {
       if (!fresh.hasAttribute(name)) old.removeAttribute(name);
       else if (old.getAttribute(name) !== fresh.getAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
     }
-    const before = [...old.childNodes];
-    const after = [...fresh.childNodes];
-    after.forEach((node, index) => (before[index] ? morph(before[index], node) : old.append(node)));
-    before.slice(after.length).forEach((node) => node.remove());
+    morphChildren(old, fresh);
   }
+}
+
+function morphChildren(old, fresh) {
+  const left = [...old.childNodes];
+  const identities = new Map(left.map((node) => [node, identity(node)]));
+  for (const node of [...fresh.childNodes]) {
+    const wanted = identity(node);
+    const candidates = node.nodeType === Node.ELEMENT_NODE ? left : left.slice(0, 1);
+    const index = candidates.findIndex((each) => identities.get(each) === wanted);
+    if (index < 0) {
+      old.insertBefore(node, left[0] ?? null);
+    } else {
+      left.splice(0, index).forEach((gone) => gone.remove());
+      morph(left.shift(), node);
+    }
+  }
+  left.forEach((gone) => gone.remove());
 }
 
 // Rows must not move while somebody is choosing among them.
@@ -76,17 +94,17 @@ async function keepCurrent() {
 
 async function keepLooking() {
   const rows = document.getElementById("rows");
+  const say = (text) => (document.getElementById("progress").textContent = text);
   let passed = 0;
   for (let link; (link = document.querySelector("a[data-go-on]")) && rows.children.length < PAGE; ) {
     passed += Number(link.dataset.goOn);
-    document.getElementById("progress").textContent = `Still looking: ${passed.toLocaleString("en")} read so far…`;
-    const page = await load(link.href);
+    say(`Still looking: ${passed.toLocaleString("en")} read so far…`);
+    const page = await load(link.href).catch(() => null);
+    if (!page) return say("The dashboard did not answer. Press Keep looking to try again.");
     rows.append(...(page.getElementById("rows")?.children ?? []));
     document.getElementById("pager").replaceWith(page.getElementById("pager"));
   }
-  if (!document.querySelector("#pager [rel=next]")) {
-    document.getElementById("progress").textContent = rows.children.length ? "That is all." : "Nothing matches.";
-  }
+  if (!document.querySelector("#pager [rel=next]")) say(rows.children.length ? "That is all." : "Nothing matches.");
 }
 
 if (content.hasAttribute("data-live")) keepCurrent();
