@@ -75,47 +75,45 @@ class JobQuery:
         self._period = self._bound_time(visit)
         self._few = self._narrow_to_few(tx)
         indexed = self.tab in (*HISTORY_STATES, "scheduled")
-        sorts = _SORTS if self._few else ("id", "time") if indexed else ("id",)
-        self.sorts = [each for each in sorts if each != "took" or self.tab == "succeeded"]
+        known = [each for each in _SORTS if each != "took" or self.tab == "succeeded"]
+        self.sorts = known if self._few else ["id", "time"] if indexed else ["id"]
         usual = _USUAL_SORT.get(self.tab, "id")
-        self.sort = visit.choice("sort", [sign + s for s in _SORTS for sign in ("", "-")], usual)
+        self.sort = visit.choice("sort", [sign + s for s in known for sign in ("", "-")], usual)
         self.too_many_to_sort = "sort" in given and self.sort.lstrip("-") not in self.sorts
         if self.sort.lstrip("-") not in self.sorts:
             self.sort = usual if usual.lstrip("-") in self.sorts else "-id"
 
     def walk(self) -> Walk[JobSummary]:
         by = self.sort.lstrip("-")
-        column = {"time": self._time, "took": "finished_at - started_at"}.get(by, by)
+        shown = "COALESCE(finished_at, run_at)" if self.tab == "all" else self._time
+        column = {"time": shown, "took": "finished_at - started_at"}.get(by, by)
         where = self._selection.where()
         matches = {table: " AND ".join([w, *self._period]) for table, w in where.items()}
-        if by == "time" and self.tab in HISTORY_STATES:
+        if self._few:
+            sources = [Source(*self._few[table], match) for table, match in matches.items()]
+        elif by == "time" and self.tab in HISTORY_STATES:
             narrow = " AND ".join([f"state = '{self.tab}'", *self._period])
             sources = [Source("ensue_history {finished_index}", narrow, *matches.values())]
-        elif self._few:
-            sources = [Source(*self._few[table], match) for table, match in matches.items()]
         elif by == "time":  # of scheduled jobs, which wake when they are due
             narrow = " AND ".join(["run_at > 0", *self._period]).replace("run_at", "wake_at")
-            column, sources = (
-                "wake_at",
-                [Source("ensue_jobs {wake_index}", narrow, *where.values())],
-            )
+            column = "wake_at"
+            sources = [Source("ensue_jobs {wake_index}", narrow, *where.values())]
         else:
             sources = [Source(table, "TRUE", match) for table, match in matches.items()]
-        columns = ("id",) if by == "id" else (column, "id")
+        # No index is in order of `id + 0`, so a planner has to take the one that narrows.
+        columns = (column, "id") if by != "id" else ("id + 0",) if self._few else ("id",)
         walk = Walk(sources, self._load, self._params, columns, self.sort.startswith("-"))
         return replace(walk, stride=300) if "error" in self._given else walk
 
     def walk_ids(self) -> Walk[int]:
         """For a change to them all: from the newest down, so that it meets no newcomer."""
         self.sort = "-id"
-        if self.searches or "error" in self._given:
-            return Walk(self.walk().sources, self._load_ids, self._params, stride=100)
-        return Walk(
-            self.walk().sources, lambda _, ids: {i: i for i in ids}, self._params, stride=BATCH
-        )
+        walk, unsure = self.walk(), self.searches or "error" in self._given
 
-    def _load_ids(self, tx: Transaction, ids: list[int]) -> Mapping[int, int]:
-        return {job_id: job_id for job_id in self._load(tx, ids)}
+        def load(tx: Transaction, ids: list[int]) -> Mapping[int, int]:
+            return {job_id: job_id for job_id in (self._load(tx, ids) if unsure else ids)}
+
+        return Walk(walk.sources, load, self._params, walk.columns, stride=100 if unsure else BATCH)
 
     def _load(self, tx: Transaction, ids: list[int]) -> Mapping[int, JobSummary]:
         found = summaries.jobs(tx, ids, whole=self.searches)
