@@ -1,5 +1,6 @@
 """Running, retrying, cancelling and deleting: one job, a chosen few, or all that match."""
 
+import re
 from functools import partial
 from time import perf_counter
 from typing import NamedTuple
@@ -89,7 +90,10 @@ def change_all(visit: Visit) -> Response:
     visit.expect(*FILTERS)
     offer, query = _offer_and_query(visit)
     walk, deadline = query.walk_ids(), perf_counter() + _SLICE
-    after, changed = visit.field("after") or None, check_id(visit.field("changed") or 0, "count")
+    after: str | None = visit.field("after")
+    if not (after and re.fullmatch("[0-9]{1,18}", visit.field("changed"))):
+        raise ConfigurationError("Confirm this on its page first. Reload it, and try again.")
+    changed = int(visit.field("changed"))
     while True:
         found = visit.read(partial(walk.find, after=after, seconds=BROWSING, most=BATCH))
         changed += visit.app.jobs.change(offer.repair, sorted(found.rows), by=visit.by)
