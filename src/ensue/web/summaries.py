@@ -1,6 +1,6 @@
 """Jobs and events as a list shows them, read without their large payloads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ _JOB = f"""id, event_id, {_PAYLOAD}, error, progress, run_at, started_at, finish
     name, state, queue, group_name, attempts"""
 _TABLES = ("ensue_jobs", "ensue_history")  # in this order, a job that is finishing is seen
 _JOBS = [Select(table, _JOB) for table in _TABLES]
+_ARGUMENTS = [Select(table, "id, event_id, {raw_payload}") for table in _TABLES]
+_FIELDS = Select("ensue_events", "id, {raw_payload}")
 _EVENTS = Select("ensue_events", f"id, {_PAYLOAD}, created_at, name, position, stream, version")
 
 
@@ -29,12 +31,12 @@ class Contents:
 
     def __init__(self, payload: str | bytes | None, most: int) -> None:
         self.mask = Mask()
-        self._large = len(payload or "") >= most
-        self.data = None if self._large else self.mask.stored(payload, whole=most == _WHOLE)
+        self.large = len(payload or "") >= most
+        self.data = None if self.large else self.mask.stored(payload, whole=most == _WHOLE)
 
     @property
     def preview(self) -> str:
-        if self._large:
+        if self.large:
             return "Too large to preview"
         text = self.mask.json(self.data, indent=0)
         if isinstance(self.data, dict):
@@ -113,6 +115,8 @@ def jobs(tx: Transaction, ids: Sequence[int], *, whole: bool = False) -> dict[in
             took=max(finished - started, 0) / MICROSECONDS if state == "succeeded" else None,
             progress=reported,
         )
+    unread = [job for job in found.values() if job.raw_error and job.contents.large]
+    learn_secrets(tx, [(job.contents.mask, job.id) for job in unread])
     return found
 
 
@@ -123,7 +127,26 @@ def states(tx: Transaction, ids: Sequence[int]) -> dict[int, str]:
 
 def events(tx: Transaction, ids: Sequence[int], *, whole: bool = False) -> dict[int, EventSummary]:
     most = _WHOLE if whole else _GLIMPSE
-    return {
+    found = {
         event_id: EventSummary(event_id, Contents(payload, most), instant(time), *rest)
         for event_id, payload, time, *rest in tx.select(_EVENTS, ids, most=most)
     }
+    learn_secrets(tx, [(e.contents.mask, quoted_job(e.contents.data)) for e in found.values()])
+    return found
+
+
+def quoted_job(data: Any) -> int | None:
+    """The job whose error a payload repeats, as those of JobDied and CommandFailed do."""
+    job_id = data.get("job_id") if isinstance(data, dict) and "error" in data else None
+    return job_id if type(job_id) is int and 0 < job_id < 2**63 else None
+
+
+def learn_secrets(tx: Transaction, pupils: Iterable[tuple[Mask, int | None]]) -> None:
+    """Shows each mask a job's arguments, so that it knows them when that job's error has them."""
+    wanted = [(mask, job_id) for mask, job_id in pupils if job_id]
+    ids = list({job_id for _, job_id in wanted})
+    rows = [row for shape in _ARGUMENTS for row in tx.select(shape, ids)]
+    fields = dict(map(tuple, tx.select(_FIELDS, list({row[1] for row in rows} - {None}))))
+    payloads = {job_id: fields.get(event_id, payload) for job_id, event_id, payload in rows}
+    for mask, job_id in wanted:
+        mask.stored(payloads.get(job_id))

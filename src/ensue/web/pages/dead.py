@@ -20,15 +20,12 @@ _ERRORS = """SELECT name, error, COUNT(*), MIN(finished_at), MAX(finished_at), M
 @dataclass
 class Group:
     name: str
-    pattern: str
+    key: str
     first: int
     last: int = 0
     jobs: int = 0
     example: int = 0
-
-    @property
-    def key(self) -> str:
-        return error_group(self.pattern)
+    pattern: str = ""
 
 
 def groups(visit: Visit) -> Response:
@@ -37,9 +34,12 @@ def groups(visit: Visit) -> Response:
     found = visit.read(lambda tx: _group(tx, sample=total.number > _MOST_READ))
     shown = sorted(found, key=lambda group: (-group.jobs, -group.last))[:_MOST_GROUPS]
     examples = visit.read(lambda tx: summaries.jobs(tx, [group.example for group in shown]))
+    pairs = [(group, examples[group.example]) for group in shown if group.example in examples]
+    for group, example in pairs:
+        group.pattern = gist(example.error)  # masked first, or a secret is cut up and missed
     return visit.render(
         "dead",
-        groups=[(group, examples[group.example]) for group in shown if group.example in examples],
+        groups=pairs,
         total=total,
         read=sum(group.jobs for group in found),
         sampled=total.number > _MOST_READ,
@@ -56,7 +56,7 @@ def _group(tx: Transaction, sample: bool) -> list[Group]:
         rows = list(tx.rows(_ERRORS % "", most=_MOST_READ))
     found: dict[tuple[str, str], Group] = {}
     for name, error, jobs, first, last, newest in rows:
-        place = name, gist(error or "")
+        place = name, error_group(gist(error or ""))
         group = found.get(place) or found.setdefault(place, Group(*place, first))
         group.jobs += jobs
         group.first, group.last = min(group.first, first), max(group.last, last)

@@ -64,6 +64,8 @@ def page(visit: Visit) -> Response:
     event, mask = visit.app.events.get(visit.id("event")), Mask()
     data, meta = mask.value(event.data), mask.value(event.meta)
     trace = visit.app.events.trace(event.id, limit=_MOST_NODES)
+    failed = [summaries.quoted_job(data), *(node.id for node in trace.nodes if node.error)]
+    visit.read(lambda tx: summaries.learn_secrets(tx, [(mask, job_id) for job_id in failed]))
     spans, length = _timeline(trace, event.time, visit.now)
     return visit.render(
         "event",

@@ -32,6 +32,7 @@ def page(visit: Visit) -> Response:
     given = visit.expect("skip")
     job, mask = visit.app.jobs.get(visit.id("job")), Mask()
     arguments, meta = mask.stored(job.payload.encode(errors="replace")), mask.value(job.meta)
+    visit.read(lambda tx: summaries.learn_secrets(tx, [(mask, summaries.quoted_job(arguments))]))
     stored_result = visit.read(lambda tx: tx.value(_RESULT, id=job.id))
     result = stored_result and mask.json(mask.stored(stored_result), indent=2)
     lines = visit.read(lambda tx: records.log_of(tx, job))

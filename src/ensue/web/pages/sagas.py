@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from ensue.errors import NotFound
+from ensue.errors import InvalidState, NotFound
 from ensue.sagas import instance
 from ensue.sagas.instance import Instance
 from ensue.sagas.namespace import STATUSES
@@ -16,8 +16,12 @@ from ensue.web.visit import Visit
 from ensue.web.walk import BROWSING, Source, Walk
 
 _MOST_STEPS = 300
+_SETBACKS = ("failed", "stuck")
 _BY_ID = Select("ensue_sagas", instance.COLUMNS)
 _WITHOUT_STATE = Select("ensue_sagas", instance.COLUMNS.replace("payload", "NULL"))
+_FAILURES = Select(
+    "ensue_saga_history", "saga_key, job_id", key="saga_key", where="kind = 'failed'"
+)
 _STEPS = """SELECT logged_at, kind, message, job_id, event_id FROM ensue_saga_history
     WHERE saga_key = :key ORDER BY id DESC LIMIT :most OFFSET :skip"""
 
@@ -33,7 +37,9 @@ def listing(visit: Visit) -> Response:
         return ":key"
 
     def load(tx: Transaction, ids: list[int]) -> dict[int, Instance]:
-        return {row[0]: Instance.of(row) for row in tx.select(_WITHOUT_STATE, ids)}
+        found = {row[0]: Instance.of(row) for row in tx.select(_WITHOUT_STATE, ids)}
+        _mask_reasons(tx, [saga for saga in found.values() if saga.book.reason])
+        return found
 
     match = "name = :name" if params["name"] else "TRUE"
     if key := given.get("key"):
@@ -49,6 +55,15 @@ def listing(visit: Visit) -> Response:
     )
 
 
+def _mask_reasons(tx: Transaction, sagas: list[Instance]) -> None:
+    """A reason may repeat the error of a command."""
+    masks = {saga.saga_key: Mask() for saga in sagas}
+    failures = tx.select(_FAILURES, list(masks))
+    summaries.learn_secrets(tx, [(masks[key], job_id) for key, job_id in failures])
+    for saga in sagas:
+        saga.book.reason = masks[saga.saga_key].text(saga.book.reason)
+
+
 def page(visit: Visit) -> Response:
     visit.expect("skip")
     saga, mask, skip = _find(visit), Mask(), visit.number("skip", 0)
@@ -58,6 +73,8 @@ def page(visit: Visit) -> Response:
     timers = {name: timer.job_id for name, timer in book.timers.items()}
     pending = [*book.commands, *(book.undoing or ())[:1]][:_MOST_STEPS]
     ids = [*pending, *timers.values(), book.stuck_on or 0]
+    told = {book.stuck_on, *(job_id for _, kind, _, job_id, _ in steps if kind in _SETBACKS)}
+    visit.read(lambda tx: summaries.learn_secrets(tx, [(mask, job_id) for job_id in told]))
     return visit.render(
         "saga",
         saga=saga,
@@ -73,15 +90,21 @@ def page(visit: Visit) -> Response:
 
 
 def change(visit: Visit) -> Response:
-    visit.expect()
-    action, saga, sagas = visit.action(("resume", "abort")), _find(visit), visit.app.sagas
-    key = saga.saga_key.removeprefix(f"{saga.name}:")
+    """The page may be stale, and `abort` means giving up once a compensation is stuck."""
+    action, saga = visit.action(("resume", "abort", "give-up")), _find(visit)
+    visit.expect(*["job"] * (action == "give-up"))
+    label, book = saga.saga_key, saga.book
+    key = label.removeprefix(f"{saga.name}:")
     if action == "resume":
-        sagas.resume(saga.name, key, by=visit.by)
-        return visit.done(f"Resumed {saga.saga_key}.")
-    sagas.abort(saga.name, key, by=visit.by)
-    gave_up = saga.book.ended and saga.book.stuck_on
-    return visit.done(f"{'Gave up a compensation of' if gave_up else 'Aborted'} {saga.saga_key}.")
+        visit.app.sagas.resume(saga.name, key, by=visit.by)
+        return visit.done(f"Resumed {label}.")
+    if action == "give-up":
+        if not (book.ended and book.stuck_on and book.stuck_on == visit.number("job", 0)):
+            raise InvalidState(f"{label} is not stuck on that compensation now. Look again.")
+    elif book.ended:
+        raise InvalidState(f"{label} has already ended, so it cannot be aborted.")
+    visit.app.sagas.abort(saga.name, key, by=visit.by)
+    return visit.done(f"{'Gave up a compensation of' if book.ended else 'Aborted'} {label}.")
 
 
 def _find(visit: Visit) -> Instance:
