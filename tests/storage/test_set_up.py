@@ -53,7 +53,7 @@ def test_version_1_gains_its_missing_tables_and_keeps_its_jobs(app, url, engine)
     with engine.begin() as tx:
         for table in ("ensue_pauses", "ensue_tallies", "ensue_chores"):
             tx.execute(text(f"DROP TABLE {table}"))
-        tx.execute(text("DELETE FROM ensue_meta WHERE name = 'pauses'"))
+        tx.execute(text("DELETE FROM ensue_meta WHERE name IN ('pauses', 'reports')"))
         tx.execute(text("UPDATE ensue_meta SET value = 1 WHERE name = 'schema'"))
     with closing(App(url, migrate=False)) as strict:
         assert "out of date" in refusal(SchemaMismatch, strict.jobs.count)

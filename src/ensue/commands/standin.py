@@ -40,7 +40,7 @@ def standing_in(
     # It ends up in `idempotency_key`, which no two commands may share.
     mark = int(hashlib.sha256(key.encode()).hexdigest()[:16], 16) if key else secrets.randbits(64)
     lent = connection and _Lent(connection)
-    fields: Any = None, job_id, None, 0, cause.encode(), None, None, None, mark
+    fields: Any = None, job_id, None, 0, cause.encode(), None, None, None, mark, 0
     run = Run(handler, *fields)
     run.shared = lent  # type: ignore[assignment]
     token = current_run.set(run)

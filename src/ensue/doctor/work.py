@@ -46,9 +46,9 @@ def pauses(visit: Visit) -> Symptoms:
 
 
 def chores(visit: Visit) -> Symptoms:
-    for name, error in visit.tx.rows("SELECT name, error FROM ensue_chores ORDER BY name"):
-        if error:
-            yield "error", f"The {name} chore is failing: {error}", "See the workers' logs."
+    sql = "SELECT name, error FROM ensue_chores WHERE error IS NOT NULL AND failed_at >= :late"
+    for name, error in visit.tx.rows(f"{sql} ORDER BY name", late=visit.late):
+        yield "error", f"The {name} chore is failing: {error}", "See the workers' logs."
 
 
 def overdue(visit: Visit) -> Symptoms:

@@ -75,8 +75,8 @@ class Tallies:
         total.longest = max(total.longest, round(max(waits)))
 
     def store(self, tx: Transaction) -> None:
-        # Sorted, so that workers lock rows in the same order.
-        rows = {f"{slot} {name}": (slot, name) for slot, name in sorted(self._pending)}
+        """The caller holds the reports' lock."""
+        rows = {f"{slot} {name}": (slot, name) for slot, name in self._pending}
         known = {key for (key,) in tx.select(_KNOWN, list(rows))}
         if new := [(key, *place) for key, place in rows.items() if key not in known]:
             tx.insert(_OPEN, {}, *zip(*new, strict=True))

@@ -21,7 +21,7 @@ from ensue.web import summaries
 from ensue.web.census import FEW, PATIENCE, count_up_to
 from ensue.web.summaries import JobSummary
 from ensue.web.visit import Visit
-from ensue.web.walk import BROWSING, SEARCHING, Source, Walk
+from ensue.web.walk import BROWSING, SEARCH_BITE, SEARCHING, Source, Walk
 
 FILTERS = (
     *("state", "search", "name", "queue", "group", "argument", "since", "until"),
@@ -53,19 +53,26 @@ def spelled(given: str | None, known: Collection[str]) -> str | None:
     return alike.pop() if len(alike) == 1 else given
 
 
+def _argument(given: str) -> tuple[str, str]:
+    """A field's name, which may be blank, and its value."""
+    named = re.fullmatch(r"([\w.-]+) *= *([^=].*|)", given, re.DOTALL)
+    field, value = named.groups() if named else ("", given)
+    if field and not value:
+        raise ConfigurationError("Give the argument a value, as in order_id=A-1, or quote it all.")
+    quoted = len(value) > 2 and value[0] == value[-1] and value[0] in "\"'"
+    return field, value[1:-1] if quoted else value
+
+
 class JobQuery:
-    def __init__(self, visit: Visit, tx: Transaction, only: Collection[str] = STATES) -> None:
+    def __init__(self, visit: Visit, tx: Transaction, only: Collection[str] | None = None) -> None:
+        """A change gives the states that it applies to."""
         given = self._given = visit.params
+        self._exact, only = only is not None, only or STATES
         self.tab = visit.choice("state", TABS, "all")
         self.states = [s for s in _STATES_OF.get(self.tab, [self.tab]) if s in only]
         if not self.states:
             raise ConfigurationError(f"That applies only to jobs that are {' or '.join(only)}.")
-        self._field, equals, value = (e.strip() for e in given.get("argument", "").partition("="))
-        self._field, self._value = (
-            (self._field, value.strip("\"'")) if equals else ("", self._field)
-        )
-        if equals and not self._value:
-            raise ConfigurationError("Give the argument a value, as in order_id=A-1.")
+        self._field, self._value = _argument(given.get("argument", ""))
         self.searches = "search" in given or "argument" in given
         self.seconds = SEARCHING if self.searches else BROWSING
         self._time = "finished_at" if self.tab in FINAL_STATES else "run_at"
@@ -103,6 +110,7 @@ class JobQuery:
         # No index is in order of `id + 0`, so a planner has to take the one that narrows.
         columns = (column, "id") if by != "id" else ("id + 0",) if self._few else ("id",)
         walk = Walk(sources, self._load, self._params, columns, self.sort.startswith("-"))
+        walk.bite = SEARCH_BITE if self.searches else None
         return replace(walk, stride=300) if "error" in self._given else walk
 
     def walk_ids(self) -> Walk[int]:
@@ -113,7 +121,8 @@ class JobQuery:
         def load(tx: Transaction, ids: list[int]) -> Mapping[int, int]:
             return {job_id: job_id for job_id in (self._load(tx, ids) if unsure else ids)}
 
-        return Walk(walk.sources, load, self._params, walk.columns, stride=100 if unsure else BATCH)
+        stride = 100 if unsure else BATCH
+        return Walk(walk.sources, load, self._params, walk.columns, stride=stride, bite=walk.bite)
 
     def _load(self, tx: Transaction, ids: list[int]) -> Mapping[int, JobSummary]:
         found = summaries.jobs(tx, ids, whole=self.searches)
@@ -137,19 +146,25 @@ class JobQuery:
     def _select(self, visit: Visit) -> Selection:
         given, handlers = self._given, visit.core.handlers
         places = [*map(split_lane, self._lanes), *((n, h.queue) for n, h in handlers.items())]
-        self._name = spelled(given.get("name"), [name for name, _ in places])
-        self._queue = spelled(given.get("queue"), [queue for _, queue in places])
+        self._names = self._spellings("name", [name for name, _ in places])
+        self._queues = self._spellings("queue", [queue for _, queue in places])
         kind = given.get("error", "").partition(".")[0]
         filters: Filters = {
             "state": self.states,
-            "name": self._name,
-            "queue": self._queue,
-            "group": spelled(given.get("group"), [h.group or "" for h in handlers.values()]),
+            "name": self._names,
+            "queue": self._queues,
+            "group": self._spellings("group", [h.group or "" for h in handlers.values()]),
             "batch_id": check_id(given["batch"], "batch") if "batch" in given else None,
             "parent_id": check_id(given["parent"], "job") if "parent" in given else None,
             "search": self._value or given.get("search") or kind or None,
         }
         return Selection(visit.core, filters)
+
+    def _spellings(self, param: str, known: Collection[str]) -> set[str] | None:
+        """A list forgives the letter case. A change does not: both spellings may be in use."""
+        if (given := self._given.get(param)) is None:
+            return None
+        return {given} if self._exact else {given, spelled(given, known) or given}
 
     def _bound_time(self, visit: Visit) -> list[str]:
         period = []
@@ -179,7 +194,7 @@ class JobQuery:
                 conditions, index = ["parent_id = :parent"], ""
             elif in_history:
                 conditions += self._period if self._time == "finished_at" else ()
-            elif self._name or self._queue:
+            elif self._names or self._queues:
                 conditions.append(self._among_lanes())
             narrowed[table] = f"{table} {index}", " AND ".join(conditions)
             room -= count_up_to(tx, " WHERE ".join(narrowed[table]), FEW + 1, **self._params)
@@ -188,13 +203,13 @@ class JobQuery:
         return narrowed
 
     def _among_lanes(self) -> str:
-        handler = self._visit.core.handlers.get(self._name or "")
-        names = (handler.name, *handler.aliases) if handler else (self._name,)
+        handlers = filter(None, map(self._visit.core.handlers.get, self._names or ()))
+        names = {*(self._names or ()), *(n for h in handlers for n in (h.name, *h.aliases))}
         lanes = [
             lane
             for lane in self._lanes
             for name, queue in [split_lane(lane)]
-            if (not self._name or name in names) and self._queue in (None, queue)
+            if name in (names or [name]) and queue in (self._queues or [queue])
         ]
         named = {f"lane_{index}": lane for index, lane in enumerate(lanes or [""])}
         self._params |= named

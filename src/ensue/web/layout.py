@@ -1,17 +1,24 @@
 """Placing the flow map's nodes and edges, with Graphviz. It gets sizes, and none of the text."""
 
+import sys
 from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import lru_cache
-from threading import Lock
+from subprocess import SubprocessError, run
+from threading import Lock, Thread
 from typing import NamedTuple
 
+from msgspec import json
 from pygraphviz import AGraph  # type: ignore[import-untyped]
 
 _POINTS, _MARGIN = 72, 12
 _WIDEST = 1300
 """Pixels. A wider island flows from left to right, so that its many branches go down the page."""
+_FEW_EDGES, _PATIENCE = 80, 60
 _graphviz = Lock()
 """It keeps its state in globals."""
+_one_process = Lock()
 
 Pairs = Sequence[tuple[int, int]]
 
@@ -33,8 +40,28 @@ class Island(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def lay_out(sizes: Pairs, edges: Pairs) -> list[Island]:
-    """The largest first. An edge joins two nodes by their places in `sizes`."""
+def lay_out(sizes: Pairs, edges: Pairs) -> Future[list[Island] | None]:
+    """An edge joins two nodes by their places in `sizes`. It gives None for a map too tangled."""
+    drawing: Future[list[Island] | None] = Future()
+    if len(edges) <= _FEW_EDGES:
+        with _graphviz:
+            drawing.set_result(_islands(sizes, edges))
+    else:
+        Thread(target=lambda: drawing.set_result(_elsewhere(sizes, edges)), daemon=True).start()
+    return drawing
+
+
+def _elsewhere(sizes: Pairs, edges: Pairs) -> list[Island] | None:
+    """Graphviz holds the GIL and cannot be stopped, so a large map gets a process of its own."""
+    command, question = [sys.executable, "-P", __file__], json.encode((sizes, edges))
+    with _one_process, suppress(SubprocessError, OSError):
+        answer = run(command, input=question, capture_output=True, timeout=_PATIENCE, check=True)
+        return json.decode(answer.stdout, type=list[Island])
+    return None
+
+
+def _islands(sizes: Pairs, edges: Pairs) -> list[Island]:
+    """The largest first."""
     joined = {node: {node} for node in range(len(sizes))}
     for source, target in edges:
         if joined[source] is not joined[target]:
@@ -53,18 +80,19 @@ def lay_out(sizes: Pairs, edges: Pairs) -> list[Island]:
 def _place(
     sizes: dict[int, tuple[int, int]], edges: dict[int, tuple[int, int]], direction: str
 ) -> Island:
-    with _graphviz:
-        graph = AGraph(directed=True, strict=False, rankdir=direction, nodesep=0.2, ranksep=0.4)
-        for node, (width, height) in sizes.items():
-            size = {"width": width / _POINTS, "height": height / _POINTS}
-            graph.add_node(node, label="", shape="box", **size)
-        for place, edge in edges.items():
-            graph.add_edge(*edge, key=str(place), arrowsize=0.7)
-        graph.layout("dot")
-        left, bottom, right, top = map(float, graph.graph_attr["bb"].split(","))
-        centres = {node: graph.get_node(node).attr["pos"] for node in sizes}
-        curves = {at: graph.get_edge(*edge, key=str(at)).attr["pos"] for at, edge in edges.items()}
-        graph.close()
+    graph = AGraph(directed=True, strict=False, rankdir=direction, nodesep=0.2, ranksep=0.4)
+    if len(edges) > _FEW_EDGES:  # or its search for a tidier picture takes minutes
+        graph.graph_attr.update(nslimit=0.2, nslimit1=1, mclimit=0.1, splines="polyline")
+    for node, (width, height) in sizes.items():
+        size = {"width": width / _POINTS, "height": height / _POINTS}
+        graph.add_node(node, label="", shape="box", **size)
+    for place, edge in edges.items():
+        graph.add_edge(*edge, key=str(place), arrowsize=0.7)
+    graph.layout("dot")
+    left, bottom, right, top = map(float, graph.graph_attr["bb"].split(","))
+    centres = {node: graph.get_node(node).attr["pos"] for node in sizes}
+    curves = {at: graph.get_edge(*edge, key=str(at)).attr["pos"] for at, edge in edges.items()}
+    graph.close()
 
     def point(text: str) -> tuple[float, float]:
         x, y = map(float, text.split(",")[-2:])
@@ -84,3 +112,8 @@ def _place(
         {node: box(node) for node in sizes},
         {place: path(curve) for place, curve in curves.items()},
     )
+
+
+if __name__ == "__main__":
+    asked = json.decode(sys.stdin.buffer.read(), type=tuple[Pairs, Pairs])
+    sys.stdout.buffer.write(json.encode(_islands(*asked)))

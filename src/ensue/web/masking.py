@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,8 +37,9 @@ _IN_TEXT = re.compile(
 )
 _IN_NAME = re.compile(_NAME, re.IGNORECASE | re.VERBOSE)
 _LABEL = re.compile(r"[\w-]{1,40}")
+_MESSAGE = re.compile(r": .*", re.DOTALL)
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_SHORTEST_TELLTALE, _MOST_TELLTALES = 4, 200
+_SHORTEST_TELLTALE, _MOST_TELLTALES = 4, 5000
 _MOST_VALUES, _LONGEST_TEXT = 2000, 100_000
 
 
@@ -54,10 +54,13 @@ class Mask:
     def __init__(self) -> None:
         self._telltales: set[str] = set()
         self._room = 0.0
+        self.unsure = False
+        """Whether there are secrets that it has not learnt, so that any message may quote one."""
 
     def value(self, plain: Any, *, whole: bool = False) -> Any:
         """A copy of JSON values, which is cut short unless it is wanted `whole`."""
         self._room = float("inf") if whole else _MOST_VALUES
+        self._learn(plain)
         return self._copy(plain)
 
     def stored(self, payload: str | bytes | None, *, whole: bool = False) -> Any:
@@ -67,11 +70,19 @@ class Mask:
         text = payload.decode(errors="backslashreplace") if isinstance(payload, bytes) else payload
         return self.value(text, whole=whole)
 
+    def learn(self, payload: str | bytes | None) -> None:
+        with suppress(EnsueError):
+            self._learn(decode_plain(payload or "{}"))
+
     def text(self, text: object) -> str:
+        if self.unsure:
+            return _MESSAGE.sub(": …", _scrubbed(str(text)))
         return self._without_telltales(_scrubbed(str(text)))
 
     def json(self, masked: Any, *, indent: int = -1) -> str:
         """Takes what `value` or `stored` gave."""
+        if self.unsure and isinstance(masked, dict) and isinstance(masked.get("error"), str):
+            masked = masked | {"error": self.text(masked["error"])}
         return self._without_telltales(msgspec.json.format(to_json(masked), indent=indent))
 
     def _without_telltales(self, text: str) -> str:
@@ -91,8 +102,8 @@ class Mask:
             fields, left = dict(shown), len(value) - len(shown)
             return fields | ({"…": f"{left:,} more"} if left else {})
         if isinstance(value, list):
-            if len(value) == 2 and isinstance(value[0], str) and _LABEL.fullmatch(value[0]):
-                return [value[0], self._field(*value)]  # it may be a pair, such as a header
+            if _is_pair(value):
+                return [value[0], self._field(*value)]
             items = list(map(self._copy, self._affordable(value)))
             left = len(value) - len(items)
             return items + [f"… {left:,} more"] * bool(left)
@@ -106,20 +117,40 @@ class Mask:
             yield item
 
     def _field(self, name: str, value: Any) -> Any:
-        is_count = isinstance(value, int) and name.lower().endswith("tokens")
-        if not _is_secret(name[:200]) or value is None or isinstance(value, bool) or is_count:
-            return self._copy(value)
-        self._remember(value)
-        return MASK
+        return MASK if _holds_secret(name, value) else self._copy(value)
+
+    def _learn(self, value: Any) -> None:
+        """Reads all of it, though only a part may be shown."""
+        if type(value) is dict or (type(value) is list and _is_pair(value)):
+            for name, each in value.items() if type(value) is dict else [value]:
+                if _holds_secret(name, each):
+                    self._remember(each)
+                elif type(each) in (dict, list):
+                    self._learn(each)
+        elif type(value) is list:
+            for each in value:
+                if type(each) in (dict, list):
+                    self._learn(each)
 
     def _remember(self, secret: Any) -> None:
         if isinstance(secret, dict | list):
-            for each in islice(secret.values() if isinstance(secret, dict) else secret, 50):
+            for each in secret.values() if isinstance(secret, dict) else secret:
                 self._remember(each)
-        elif isinstance(secret, str | int) and not isinstance(secret, bool):
-            text = str(secret)
-            if len(text) >= _SHORTEST_TELLTALE and len(self._telltales) < _MOST_TELLTALES:
-                self._telltales |= {text, repr(text)[1:-1], to_json(text)[1:-1]}
+        elif len(self._telltales) >= _MOST_TELLTALES:
+            self.unsure = True
+        elif type(secret) in (str, int) and len(text := str(secret)) >= _SHORTEST_TELLTALE:
+            self._telltales |= {text, repr(text)[1:-1], to_json(text)[1:-1]}
+
+
+def _is_pair(items: list[Any]) -> bool:
+    """Whether it may be a name and a value, such as a header."""
+    return len(items) == 2 and isinstance(items[0], str) and bool(_LABEL.fullmatch(items[0]))
+
+
+def _holds_secret(name: str, value: Any) -> bool:
+    if not _is_secret(name[:200]) or value is None or isinstance(value, bool):
+        return False
+    return not (isinstance(value, int) and name.lower().endswith("tokens"))
 
 
 def _scrubbed(text: str) -> str:

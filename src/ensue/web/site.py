@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from anyio import CapacityLimiter, move_on_after, to_thread
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -11,7 +11,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from ensue.app import App
-from ensue.errors import ConfigurationError, EnsueError
+from ensue.errors import ConfigurationError, DatabaseUnavailable, EnsueError
 from ensue.web import guard
 from ensue.web.background import Background
 from ensue.web.guard import Authorize
@@ -32,6 +32,8 @@ from ensue.web.pages import (
 from ensue.web.visit import Visit
 
 View = Callable[[Visit], Response]
+
+_PATIENCE = 15
 
 PAGES: dict[str, View] = {
     "/": overview.page,
@@ -80,17 +82,24 @@ def dashboard(
             "The dashboard shows and changes every job, so it needs authorize=, a function that "
             "takes the request and returns whether to let it in."
         )
-    background = Background()
+    background, threads = Background(), CapacityLimiter(8)  # not those that the host app shares
 
     def visit_of(request: Request) -> Visit:
         return Visit(app, request, background, read_only)
+
+    async def answer(view: View, visit: Visit) -> Response:
+        if visit.request.method == "POST":
+            return await to_thread.run_sync(view, visit, limiter=threads)
+        with move_on_after(_PATIENCE):
+            return await to_thread.run_sync(view, visit, abandon_on_cancel=True, limiter=threads)
+        raise DatabaseUnavailable(f"The database gave no answer in {_PATIENCE} s. Check on it.")
 
     def route(path: str, view: View, method: str) -> Route:
         async def endpoint(request: Request) -> Response:
             visit = visit_of(request)
             try:
                 response = await guard.admit(visit, authorize)
-                return visit.finish(response or await run_in_threadpool(view, visit))
+                return visit.finish(response or await answer(view, visit))
             except (EnsueError, HTTPException) as error:
                 return visit.finish(visit.problem(error))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,14 +16,15 @@ from ensue.times import MICROSECONDS, instant
 from ensue.web.masking import Mask
 
 _GLIMPSE, _WHOLE = 8000, 2**30
+_READ_FOR_SECRETS = 2**21
 _LONGEST_PREVIEW = 200
 _PAYLOAD = "substr({raw_payload}, 1, :most)"
 _JOB = f"""id, event_id, {_PAYLOAD}, error, progress, run_at, started_at, finished_at,
     name, state, queue, group_name, attempts"""
 _TABLES = ("ensue_jobs", "ensue_history")  # in this order, a job that is finishing is seen
 _JOBS = [Select(table, _JOB) for table in _TABLES]
-_ARGUMENTS = [Select(table, "id, event_id, {raw_payload}") for table in _TABLES]
-_FIELDS = Select("ensue_events", "id, {raw_payload}")
+_ARGUMENTS = [Select(table, f"id, event_id, {_PAYLOAD}") for table in _TABLES]
+_FIELDS = Select("ensue_events", f"id, {_PAYLOAD}")
 _EVENTS = Select("ensue_events", f"id, {_PAYLOAD}, created_at, name, position, stream, version")
 
 
@@ -40,7 +42,9 @@ class Contents:
             return "Too large to preview"
         text = self.mask.json(self.data, indent=0)
         if isinstance(self.data, dict):
-            text = ", ".join(f"{k}: {self.mask.json(v, indent=0)}" for k, v in self.data.items())
+            # A field at a time, each without its braces.
+            fields = (self.mask.json({k: v}, indent=0) for k, v in islice(self.data.items(), 30))
+            text = ", ".join(each[2:-1].replace('"', "", 1) for each in fields)
         return text[:_LONGEST_PREVIEW]
 
     def has_text(self, text: str, *beside: str) -> bool:
@@ -142,11 +146,18 @@ def quoted_job(data: Any) -> int | None:
 
 
 def learn_secrets(tx: Transaction, pupils: Iterable[tuple[Mask, int | None]]) -> None:
-    """Shows each mask a job's arguments, so that it knows them when that job's error has them."""
+    """Shows each mask a job's arguments, so that it knows them when that job's error has them.
+    They share an allowance. A mask whose job is over its share shows only an error's type.
+    """
     wanted = [(mask, job_id) for mask, job_id in pupils if job_id]
     ids = list({job_id for _, job_id in wanted})
-    rows = [row for shape in _ARGUMENTS for row in tx.select(shape, ids)]
-    fields = dict(map(tuple, tx.select(_FIELDS, list({row[1] for row in rows} - {None}))))
+    most = max(_READ_FOR_SECRETS // max(len(ids), 1), _GLIMPSE)
+    rows = [row for shape in _ARGUMENTS for row in tx.select(shape, ids, most=most)]
+    event_ids = list({row[1] for row in rows} - {None})
+    fields = dict(map(tuple, tx.select(_FIELDS, event_ids, most=most)))
     payloads = {job_id: fields.get(event_id, payload) for job_id, event_id, payload in rows}
     for mask, job_id in wanted:
-        mask.stored(payloads.get(job_id))
+        if len(payload := payloads.get(job_id) or "") < most:
+            mask.learn(payload)
+        else:
+            mask.unsure = True

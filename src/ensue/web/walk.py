@@ -23,6 +23,9 @@ PAGE = 50
 BROWSING, SEARCHING = 0.08, 1.0
 """Seconds of looking, for one request."""
 
+SEARCH_BITE = 2
+"""A search reads whole payloads, and masking a megabyte can take a good part of its second."""
+
 _WIDEST = 20_000
 
 
@@ -52,7 +55,9 @@ class Walk(Generic[T]):
     columns: Sequence[str] = ("id",)
     descending: bool = True
     stride: int = PAGE + 1
-    """The most matches to load at once."""
+    """The most matches to take from one window."""
+    bite: int | None = None
+    """How many of those to load between looks at the clock."""
 
     def find(
         self, tx: Transaction, after: str | None, seconds: float, most: int = PAGE
@@ -62,8 +67,14 @@ class Walk(Generic[T]):
         while True:
             began = perf_counter()
             keys, place = self._step(tx, place, window)
-            loaded = self.load(tx, [key[-1] for key in keys])
-            found += [(key, loaded[key[-1]]) for key in keys if key[-1] in loaded]
+            bite = self.bite or max(len(keys), 1)
+            for start in range(0, len(keys), bite):
+                part = keys[start : start + bite]
+                loaded = self.load(tx, [key[-1] for key in part])
+                found += [(key, loaded[key[-1]]) for key in part if key[-1] in loaded]
+                if part[-1] != keys[-1] and (len(found) > most or perf_counter() > deadline):
+                    place = part[-1]
+                    break
             passed += min(window, len(keys)) if len(keys) >= self.stride else window
             rows, now = [row for _, row in found[:most]], perf_counter()
             if len(found) > most:

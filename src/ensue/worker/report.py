@@ -16,7 +16,9 @@ _INTERVAL = 5.0
 
 _INTRODUCE = Insert("ensue_chores", (), ("name",), returns_ids=False)
 _DONE = Update("ensue_chores", "done_at = {now}, error = NULL", key="name")
-_FAILED = Update("ensue_chores", "error = given_error", key="name", given=("error",))
+_FAILED = Update(
+    "ensue_chores", "failed_at = {now}, error = given_error", key="name", given=("error",)
+)
 
 
 class Report:
@@ -48,9 +50,10 @@ class Report:
 
     def _store(self, tx: Transaction) -> None:
         names = sorted(self.chores)
-        known = tx.column("SELECT name FROM ensue_chores")
         errors = {name: error for name in names if (error := self.chores[name])}
         with tx.dialect.impatient(tx):
+            tx.lock("reports")
+            known = tx.column("SELECT name FROM ensue_chores")
             tx.insert(_INTRODUCE, {}, [name for name in names if name not in known])
             tx.change(_DONE, [name for name in names if name not in errors])
             tx.change(_FAILED, list(errors), list(errors.values()))

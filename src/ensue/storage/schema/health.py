@@ -19,5 +19,6 @@ Table(
     metadata,
     Column("name", NAME, primary_key=True),
     required("done_at", BigInteger, "0"),  # when a worker last did it, or found nothing to do
+    required("failed_at", BigInteger, "0"),
     Column("error", TEXT),
 )

@@ -14,7 +14,7 @@ from ensue.web.job_query import spelled
 from ensue.web.masking import Mask
 from ensue.web.summaries import EventSummary
 from ensue.web.visit import Visit
-from ensue.web.walk import BROWSING, SEARCHING, Source, Walk
+from ensue.web.walk import BROWSING, SEARCH_BITE, SEARCHING, Source, Walk
 
 _MOST_NODES = 300
 
@@ -54,7 +54,7 @@ def listing(visit: Visit) -> Response:
             "ensue_events {stream_index}", f"stream = {bind(stream)}", " AND ".join(match)
         )
         walk = Walk([source], load, params, ("version", "id"))
-    seconds = SEARCHING if search else BROWSING
+    seconds, walk.bite = (SEARCHING, SEARCH_BITE) if search else (BROWSING, None)
     found = visit.read(lambda tx: walk.find(tx, given.get("after"), seconds))
     return visit.render("events", found=found, names=names)
 

@@ -36,11 +36,14 @@ def page(visit: Visit) -> Response:
     nodes = [_draw(visit, node, counts, takers.get(node.id)) for node in flow.nodes]
     places = {node.id: index for index, node in enumerate(flow.nodes)}
     edges = tuple((places[edge.source], places[edge.target]) for edge in flow.edges)
+    drawing = lay_out(tuple(map(_size, nodes)), edges)
+    ready = drawing.done()
     return visit.render(
         "map",
         flow=flow,
         nodes=nodes,
-        islands=lay_out(tuple(map(_size, nodes)), edges),
+        ready=ready,
+        islands=drawing.result() if ready else None,
         events=[node.name for node in everything.nodes if node.kind == "event"],
         unhandled={*flow.unhandled_events, *flow.unhandled_commands},
     )
