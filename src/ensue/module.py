@@ -171,6 +171,7 @@ class Module(Commanding):
     def _attach(self, wiring: Wiring) -> None:
         if self._wiring is not wiring:
             self._wiring = wiring
+            wiring.modules.append(self)
             for part in self._parts:
                 part(wiring)
 

@@ -50,6 +50,8 @@ class Wiring:
         self.aggregates = Aggregates(database)
         self._recorder = Recorder(self.core)
         self.core.watchers.append(partial(watch, self.core))
+        self.modules: list[object] = []
+        """Those that have been included."""
         self.subscribers: list[Subscriber] = []
         self.cleaner = Cleaner(self.core, retention)
         self.cleaner.readers.append(projections.OLDEST_UNREAD)

@@ -51,7 +51,7 @@ def test_version_1_gains_its_missing_tables_and_keeps_its_jobs(app, url, engine)
     job = app.task(lambda: "done", name="work").enqueue()
     app.close()
     with engine.begin() as tx:
-        for table in ("ensue_pauses", "ensue_tallies", "ensue_chores"):
+        for table in ("ensue_pauses", "ensue_tallies", "ensue_chores", "ensue_imports"):
             tx.execute(text(f"DROP TABLE {table}"))
         tx.execute(text("DELETE FROM ensue_meta WHERE name IN ('pauses', 'reports')"))
         tx.execute(text("UPDATE ensue_meta SET value = 1 WHERE name = 'schema'"))

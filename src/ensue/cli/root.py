@@ -18,6 +18,7 @@ from ensue.cli import (
     schedules,
     status,
     subscriptions,
+    wordpress,
     worker,
 )
 
@@ -44,6 +45,7 @@ cli.add_typer(events.cli, name="events")
 cli.add_typer(subscriptions.cli, name="subscriptions")
 cli.add_typer(sagas.cli, name="sagas")
 cli.add_typer(projections.cli, name="projections")
+cli.add_typer(wordpress.cli, name="wordpress")
 
 
 @cli.callback()

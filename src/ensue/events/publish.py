@@ -99,8 +99,8 @@ class Publisher:
             cause = structs.replace(cause, deaths=cause.deaths + 1)
             event = JobDied(job_id=job_id, name=name, error=error or "", attempts=attempts)
             payload = encode_message(event)
-            drafts.append(Draft(*self._heading(JobDied), None, job_id, cause.encode(), payload))
-            tx.after_commit.append(partial(self._tell_listeners, event))
+            drafts.append(Draft(*self.heading(JobDied), None, job_id, cause.encode(), payload))
+            tx.after_commit.append(partial(self.tell_listeners, event))
         store(tx, drafts)
 
     def introduce(self, cls: type[Event]) -> None:
@@ -117,7 +117,7 @@ class Publisher:
     def classes(self) -> tuple[type[Event], ...]:
         return tuple(dict.fromkeys(self._classes.values()))
 
-    def _heading(self, cls: type) -> tuple[str, str | None, int]:
+    def heading(self, cls: type) -> tuple[str, str | None, int]:
         if not issubclass(cls, Event):
             given = "a class" if issubclass(cls, type) else f"a {cls.__name__}"
             raise InvalidPayload(f"Only an instance of an Event can be published, not {given}.")
@@ -152,7 +152,7 @@ class Publisher:
         context, limit = cause.with_meta(meta).encode(), self._core.max_payload
         return [
             Draft(
-                *(self._headings.get(type(event)) or self._heading(type(event))),
+                *(self._headings.get(type(event)) or self.heading(type(event))),
                 priority,
                 job_id,
                 context,
@@ -162,13 +162,16 @@ class Publisher:
         ]
 
     def has_listeners(self, events: Sequence[Event]) -> bool:
-        return any(map(self._bus.listeners, set(map(type, events))))
+        return any(map(self.listens_to, set(map(type, events))))
+
+    def listens_to(self, cls: type[Event]) -> bool:
+        return bool(self._bus.listeners(cls))
 
     def dispatch(self, events: Sequence[Event]) -> None:
         for event in events:
             self._bus.dispatch(event)
 
-    def _tell_listeners(self, event: Event) -> None:
+    def tell_listeners(self, event: Event) -> None:
         try:
             self._bus.dispatch(event)
         except Exception:  # it has happened, so there is nothing left to veto

@@ -57,6 +57,8 @@ class Core:
         self.handlers: dict[str, Handler] = {}
         """By name and by alias."""
         self.chores: list[Chore] = []
+        self.errands: list[str] = []
+        """The names of chores that run in threads of their own."""
         self.watchers: list[Callable[[Transaction, Sequence[Ties], str], None]] = []
         """Told of deaths, cancellations and retries, and of `watched` handlers' successes."""
         self.wrappers: list[Callable[[JobContext], AbstractContextManager[object]]] = []

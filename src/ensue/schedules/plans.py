@@ -1,6 +1,7 @@
 """What a schedule is told to do, and storing that."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
@@ -8,6 +9,7 @@ from msgspec import Struct, json, structs
 
 from ensue.errors import ConfigurationError
 from ensue.jobs.cause import NO_CAUSE
+from ensue.jobs.intake import parts
 from ensue.jobs.options import JobOptions, check_filing
 from ensue.schedules.rules import Rule, rule_of
 from ensue.storage.statements import Delete, Insert, Select, Update, bound
@@ -79,6 +81,13 @@ _LOCK = Select("ensue_schedules", COLUMNS, "{for_update}")
 _LOCK_FREE = Select("ensue_schedules", COLUMNS, "{skip_locked}")
 _WRITTEN = (*bound(*_PLANNED[1:], "code_key", "digest", "due_at"), ("seen_at", "{now}"))
 _ADD = Insert("ensue_schedules", (*_WRITTEN, ("wake_at", ":due_at")), ("name",), unless_taken=True)
+_ADD_ALL = Insert(
+    "ensue_schedules",
+    (("seen_at", "{now}"),),
+    (*_PLANNED, "code_key", "digest", "due_at", "wake_at"),
+    returns_ids=False,
+    wakes=True,
+)
 _REPLACE = Update(
     "ensue_schedules",
     ", ".join(f"{column} = {value}" for column, value in _WRITTEN)
@@ -137,6 +146,15 @@ def add(tx: Transaction, plan: Plan, code_key: str = "") -> Stored:
         tx.insert(_ADD, columns, [plan.name])
         for row in tx.select(_LOCK_NAMED, [plan.name]):
             return stored_of(row)
+
+
+def add_all(tx: Transaction, plans: Sequence[Plan]) -> None:
+    """Their names must be free."""
+    now = clock(tx)
+    rows = [_columns(plan, "", plan.rule.first(plan.start_at, now)) for plan in plans]
+    for part in parts([plan.payload for plan in plans]):
+        values = [(*row.values(), row["due_at"]) for row in rows[part]]
+        tx.insert(_ADD_ALL, {}, *zip(*values, strict=True))
 
 
 def replace(tx: Transaction, old: Stored, plan: Plan, since: int, code_key: str = "") -> None:

@@ -31,6 +31,9 @@ class Database:
         self._ambient: ContextVar[Ambient | None] = ContextVar("transaction", default=None)
         self._declarations: list[Work[None]] = []
         self._revision, self._prepared_revision = 0, -1
+        self.is_throwaway = False
+        """Whether a test has put another database in its place."""
+        self.closers: list[Callable[[], None]] = []
         self.wakers: list[Callable[[], None]] = []
         """Called when this process has committed new work."""
 
@@ -160,15 +163,18 @@ class Database:
     @contextmanager
     def redirected(self, url: str) -> Iterator[None]:
         """Uses another database for a while."""
-        before = self._pool, self._migrate
+        before = self._pool, self._migrate, self.is_throwaway
+        self.is_throwaway = True
         self._pool, self._migrate, self._prepared_revision = Pool(urls.parse(url), None), True, -1
         try:
             yield
         finally:
             self.close()
-            self._pool, self._migrate = before
+            self._pool, self._migrate, self.is_throwaway = before
 
     def close(self) -> None:
         self._prepared_revision = -1
+        for close in self.closers:
+            close()
         if self._pool is not None:
             self._pool.close()

@@ -4,7 +4,17 @@ from ensue.errors import SchemaMismatch
 from ensue.storage import schema
 from ensue.storage.transaction import Transaction
 
-_COUNTERS = ("events", "keys", "limits", "cleaned", "projections", "pauses", "reports", "schema")
+_COUNTERS = (
+    "events",
+    "keys",
+    "limits",
+    "cleaned",
+    "projections",
+    "pauses",
+    "reports",
+    "imports",
+    "schema",
+)
 
 
 def stored_version(tx: Transaction) -> int:

@@ -1,9 +1,8 @@
 """Whether every chore is being done."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from ensue.jobs.core import Chore
+from ensue.jobs.core import Core
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS
 from ensue.web.masking import Mask
@@ -20,15 +19,15 @@ class ChoreHealth(NamedTuple):
     error: str | None
 
 
-def check(tx: Transaction, chores: Iterable[Chore], patience: float | None) -> list[ChoreHealth]:
+def check(tx: Transaction, core: Core, patience: float | None) -> list[ChoreHealth]:
     """With no `patience`, a worker must be running too. Hosts that work in bursts give one."""
     sql = "SELECT name, {now} - done_at, done_at, error FROM ensue_chores"
     reports = {name: (age / MICROSECONDS if at else None, e) for name, age, at, e in tx.rows(sql)}
     alive = tx.rows("SELECT 1 FROM ensue_workers WHERE seen_at + lease >= {now} LIMIT 1")
     allowed = patience if patience is not None else USUAL_PATIENCE if alive else -1
     found = []
-    for chore in chores:
-        idle, error = reports.get(chore.name, (None, None))
+    for name in (*(chore.name for chore in core.chores), *core.errands):
+        idle, error = reports.get(name, (None, None))
         ok = idle is not None and max(idle, 0) <= allowed and not error
-        found.append(ChoreHealth(chore.name, ok, idle, error and Mask().text(error)))
+        found.append(ChoreHealth(name, ok, idle, error and Mask().text(error)))
     return found

@@ -4,10 +4,14 @@ import asyncio
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from threading import Lock, Thread
 from typing import Any
 
 from ensue.jobs.core import Core
+
+is_brief: ContextVar[bool] = ContextVar("is_brief", default=False)
+"""Tells a lifespan that its worker leaves once nothing is due."""
 
 
 class EventLoop:
@@ -42,8 +46,9 @@ def _serve(loop: asyncio.AbstractEventLoop, done: asyncio.Event) -> None:
 
 
 @contextmanager
-def lifespans(core: Core, loop: EventLoop) -> Iterator[None]:
+def lifespans(core: Core, loop: EventLoop, *, brief: bool) -> Iterator[None]:
     with ExitStack() as stack:
+        stack.callback(is_brief.reset, is_brief.set(brief))
         for lifespan in core.lifespans:
             manager = lifespan()
             is_async = isinstance(manager, AbstractAsyncContextManager)

@@ -110,7 +110,9 @@ class Worker:
             stack.enter_context(closing(self._loop))
             stack.enter_context(capturing_logs())
             stack.enter_context(closing(self._collector))
-            stack.enter_context(lifespans(self._core, self._loop))
+            stack.enter_context(
+                lifespans(self._core, self._loop, brief=self._until is not Until.STOPPED)
+            )
             if excess := self._excess_memory():
                 raise _never_fitted(excess)
             settled_at = perf_counter() + _TIME_TO_SETTLE

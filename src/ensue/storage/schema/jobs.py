@@ -131,6 +131,9 @@ Table(
     Index("ensue_rates_expiry", "expires_at"),
 )
 
+# It outlives the jobs, so that importing again does not bring back those that have been pruned.
+Table("ensue_imports", metadata, Column("import_key", label(32), primary_key=True))
+
 Table(
     "ensue_pauses",
     metadata,

@@ -25,7 +25,7 @@ def page(visit: Visit) -> Response:
         queues=sorted({*paused, *queue_names(visit)}),
         paused=paused,
         workers=visit.read(read_workers),
-        chores=visit.read(lambda tx: health.check(tx, visit.core.chores, None)),
+        chores=visit.read(lambda tx: health.check(tx, visit.core, None)),
         findings=_findings(visit),
     )
 

@@ -39,7 +39,7 @@ def metrics(visit: Visit) -> Response:
 def _chores(visit: Visit) -> list[ChoreHealth]:
     given = visit.expect("patience").get("patience")
     patience = None if given is None else duration(given)
-    return visit.read(lambda tx: check(tx, visit.core.chores, patience))
+    return visit.read(lambda tx: check(tx, visit.core, patience))
 
 
 class _Metrics(Collector):

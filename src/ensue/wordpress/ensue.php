@@ -1,0 +1,484 @@
+<?php
+/**
+ * Plugin Name: Ensue
+ * Description: Records chosen hooks for Ensue. Written by `ensue wordpress plugin`: run that again instead of editing it.
+ * Requires at least: 5.6
+ * Requires PHP: 7.2
+ */
+
+namespace Ensue;
+
+defined( 'ABSPATH' ) || exit;
+
+const SETTINGS = <<<'JSON'
+{{ settings }}
+JSON;
+
+/** Runs work of ours so that it cannot break the page, or disturb the page's last query. */
+function safely( callable $work ) {
+	global $wpdb;
+	static $busy = false;
+	if ( $busy ) {
+		return; // Our own queries fire hooks too.
+	}
+	$busy = true;
+	$kept = array();
+	foreach ( array( 'insert_id', 'rows_affected', 'num_rows', 'last_error', 'last_query', 'last_result', 'suppress_errors' ) as $name ) {
+		$kept[ $name ] = $wpdb->$name;
+	}
+	$wpdb->suppress_errors = true;
+	set_error_handler( '__return_true' );
+	try {
+		$work();
+	} catch ( \Throwable $error ) {
+		error_log( 'Ensue: ' . $error->getMessage() );
+	} finally {
+		restore_error_handler();
+		foreach ( $kept as $name => $value ) {
+			$wpdb->$name = $value;
+		}
+		$busy = false;
+	}
+}
+
+/** Calls $work with a hook's arguments, before a callback can exit. A filter's value is kept. */
+function on( $hook, callable $work, $priority = PHP_INT_MIN ) {
+	$callback = function ( ...$args ) use ( $work ) {
+		safely(
+			function () use ( $work, $args ) {
+				$work( ...$args );
+			}
+		);
+		return $args[0] ?? null;
+	};
+	add_filter( $hook, $callback, $priority, 30 );
+}
+
+/** The fields of WordPress's own objects that may leave. It makes no query. */
+final class State {
+	public static function user( \WP_User $user, array $newer = array() ) {
+		$data = $newer + (array) $user->data;
+		return array(
+			'id'           => (int) $user->ID,
+			'login'        => (string) $data['user_login'],
+			'email'        => (string) $data['user_email'],
+			'display_name' => (string) $data['display_name'],
+			'url'          => (string) $data['user_url'],
+			'roles'        => array_values( array_map( 'strval', $user->roles ) ),
+			'registered'   => self::time( $data['user_registered'] ),
+		);
+	}
+
+	public static function post( \WP_Post $post ) {
+		return array(
+			'id'        => (int) $post->ID,
+			'type'      => (string) $post->post_type,
+			'status'    => (string) $post->post_status,
+			'title'     => (string) $post->post_title,
+			'slug'      => (string) $post->post_name,
+			'content'   => self::is_internal( $post ) ? '' : (string) $post->post_content,
+			'excerpt'   => (string) $post->post_excerpt,
+			'author_id' => (int) $post->post_author,
+			'parent_id' => (int) $post->post_parent,
+			'date'      => self::time( $post->post_date_gmt ),
+		);
+	}
+
+	public static function comment( \WP_Comment $comment ) {
+		$statuses = array( 'pending', 'approved' );
+		return array(
+			'id'        => (int) $comment->comment_ID,
+			'post_id'   => (int) $comment->comment_post_ID,
+			'parent_id' => (int) $comment->comment_parent,
+			'user_id'   => (int) $comment->user_id,
+			'type'      => (string) $comment->comment_type,
+			'status'    => $statuses[ $comment->comment_approved ] ?? (string) $comment->comment_approved,
+			'author'    => (string) $comment->comment_author,
+			'email'     => (string) $comment->comment_author_email,
+			'content'   => (string) $comment->comment_content,
+		);
+	}
+
+	/** A changeset holds the values of settings, whatever they are. */
+	public static function is_internal( \WP_Post $post ) {
+		return in_array( $post->post_type, array( 'customize_changeset', 'oembed_cache' ), true );
+	}
+
+	private static function time( $gmt ) {
+		return preg_match( '/^[1-9]\d{3}-(?!00)\d\d-(?!00)\d\d \d\d:\d\d:\d\d$/', (string) $gmt ) ? strtr( $gmt, ' ', 'T' ) . 'Z' : null;
+	}
+}
+
+/** Copies a forwarded hook's arguments as plain values, without their secrets. */
+final class Sieve {
+	const NAME = '/pass(?:w|phrase|code)|secret(?!ar)|token|credential|cookie|authoriz|(?:api|access|private|license)keys?|card_?num|(?<![a-z])(?:pass|pwd|pw|keys?|hash(?:ed|es)?|salts?|nonce|auth|authenticate|signature|session|cvv|cvc|otp|pin)(?![a-z])/';
+	/** These pass passwords and keys as bare text, though their names do not say so. */
+	const HOOK  = '/signup|^wpmu_activate|new_(?:user|blog|site)_notif|welcome|invite_user|user_request|user_confirmed|_mail_succeeded|_mail_failed|^wp_mail$|^(?:log_)?query/';
+	const LABEL = '/^(?:meta_key|key|option_name|option|name|id)$/';
+	const HASH  = '/^(?:\d+:)?\$(?:P|H|wp|2[abxy]|argon2\w*|generic)\$/';
+
+	private $known = array();
+	private $room  = 20000;
+
+	/** @return array The arguments that $names asks for, under those names. */
+	public static function sift( $hook, array $names, array $args ) {
+		$sieve = new self();
+		foreach ( array( 'DB_PASSWORD', 'ENSUE_SECRET', 'AUTH_KEY', 'AUTH_SALT', 'SECURE_AUTH_KEY', 'SECURE_AUTH_SALT', 'LOGGED_IN_KEY', 'LOGGED_IN_SALT', 'NONCE_KEY', 'NONCE_SALT' ) as $constant ) {
+			$sieve->remember( defined( $constant ) ? constant( $constant ) : null );
+		}
+		// Copied once for nothing, to learn the secrets that turn up again under other names.
+		$sieve->copy( array( $args, wp_unslash( $_POST ), $_COOKIE ), false, 0 );
+		$sieve->room = 20000;
+		$no_text     = self::is_secret( $hook ) || preg_match( self::HOOK, $hook );
+		$in_setting  = false;
+		$sifted      = array();
+		foreach ( array_values( $args ) as $place => $value ) {
+			$name = $names[ $place ] ?? '_';
+			if ( '_' !== $name ) {
+				$withheld        = $in_setting || ( self::is_secret( $name ) && ! preg_match( self::LABEL, $name ) );
+				$is_label        = preg_match( '/_(?:option|meta|transient)$/', $hook ) && $place < 3 && ! $no_text;
+				$sifted[ $name ] = $withheld || ( 'key' === $name && ! $is_label ) ? null : $sieve->copy( $value, $no_text, 0 );
+			}
+			// As in updated_option( 'stripe_secret', $old, $new ).
+			$in_setting = $in_setting || self::names_secret( $value );
+		}
+		return $sifted;
+	}
+
+	private static function is_secret( $name ) {
+		return (bool) preg_match( self::NAME, strtolower( preg_replace( '/(?<=[a-z])(?=[A-Z])/', '_', (string) $name ) ) );
+	}
+
+	private static function names_secret( $value ) {
+		return is_string( $value ) && preg_match( '/^[\w-]{1,191}$/', $value ) && self::is_secret( $value );
+	}
+
+	private function copy( $value, $no_text, $depth ) {
+		if ( --$this->room < 0 || $depth > 20 ) {
+			return null;
+		}
+		if ( $value instanceof \WP_User ) {
+			return $value->exists() ? State::user( $value ) : null;
+		}
+		if ( $value instanceof \WP_Post || $value instanceof \WP_Comment ) {
+			return $value instanceof \WP_Post ? State::post( $value ) : State::comment( $value );
+		}
+		if ( is_object( $value ) ) {
+			return $this->copy( self::contents( $value ), $no_text, $depth + 1 );
+		}
+		if ( is_array( $value ) ) {
+			return $this->copy_array( $value, $no_text, $depth );
+		}
+		if ( is_string( $value ) ) {
+			return $no_text ? null : $this->copy_text( $value );
+		}
+		return is_scalar( $value ) && is_finite( (float) $value ) ? $value : null;
+	}
+
+	private static function contents( $value ) {
+		if ( $value instanceof \DateTimeInterface ) {
+			return $value->format( DATE_RFC3339 );
+		}
+		if ( $value instanceof \WP_Error ) {
+			return array( 'errors' => $value->errors );
+		}
+		if ( $value instanceof \WC_Data ) {
+			return $value->get_data();
+		}
+		return $value instanceof \JsonSerializable ? $value->jsonSerialize() : get_object_vars( $value );
+	}
+
+	private function copy_array( array $values, $no_text, $depth ) {
+		$is_pair   = array_intersect_key( $values, array_flip( array( 'value', 'meta_value', 'option_value' ) ) );
+		$labels    = $is_pair ? preg_grep( self::LABEL, array_keys( $values ) ) : array();
+		$of_secret = array_filter( array_intersect_key( $values, array_flip( $labels ) ), array( self::class, 'names_secret' ) );
+		$copy      = array();
+		foreach ( $values as $name => $value ) {
+			if ( in_array( $name, $labels, true ) || ! ( $of_secret || self::is_secret( $name ) ) ) {
+				$copy[ $name ] = $this->copy( $value, $no_text, $depth + 1 );
+			} else {
+				$this->remember( $value );
+			}
+			if ( $this->room < 0 ) {
+				break;
+			}
+		}
+		return $copy;
+	}
+
+	private function copy_text( $text ) {
+		if ( preg_match( self::HASH, $text ) ) {
+			return null;
+		}
+		// JSON or serialized data, which cannot be sifted as text.
+		if ( preg_match( '/^\s*(?:[{\[]|[aO]:\d)/', $text ) && preg_match_all( '/"([\w\-\x00*]{1,100})\\\\?"[:;]/', $text, $names ) && array_filter( array_unique( $names[1] ), array( self::class, 'is_secret' ) ) ) {
+			return null;
+		}
+		$text = preg_replace_callback(
+			'/(?:^|(?<=[?&;]))([\w-]{1,60})(=)[^&\s"\'<]+|^(password|token)(: *)\S+|(:\/\/[^\s:\/@]{0,100})(:)[^\s\/@]+(?=@)/im',
+			function ( $found ) {
+				list( $name, $separator ) = array_slice( $found, -2 );
+				return ':' === $separator || self::is_secret( $name ) ? $name . $separator . '[removed]' : $found[0];
+			},
+			$text
+		);
+		return strtr( (string) $text, $this->known );
+	}
+
+	private function remember( $secret ) {
+		if ( is_string( $secret ) && strlen( $secret ) >= 6 ) {
+			$this->known[ $secret ] = '[removed]';
+		}
+	}
+}
+
+/** The table in which hooks wait, and which commits with the page's own transaction. */
+final class Outbox {
+	const LARGEST_ROW = 800000;
+
+	private static $unwritten = array();
+
+	public static function table() {
+		global $wpdb;
+		return $wpdb->base_prefix . 'ensue_outbox';
+	}
+
+	public static function query( $sql ) {
+		global $wpdb;
+		if ( false === $wpdb->query( $sql ) ) {
+			throw new \RuntimeException( 'cannot use ' . self::table() . ': ' . $wpdb->last_error );
+		}
+	}
+
+	/** It would commit an open transaction, so it comes before the page's work or after it. */
+	public static function install() {
+		self::query(
+			'CREATE TABLE IF NOT EXISTS ' . self::table() . ' (
+				id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+				uid CHAR(32) NOT NULL,
+				hook VARCHAR(191) NOT NULL,
+				payload LONGTEXT NOT NULL
+			) ENGINE = InnoDB CHARACTER SET ascii'
+		);
+		update_option( 'ensue_outbox', self::table(), true );
+	}
+
+	public static function record( $hook, $event, array $args ) {
+		global $wpdb;
+		$row = array(
+			'event'   => $event,
+			'args'    => null,
+			'blog_id' => get_current_blog_id(),
+			'time'    => microtime( true ),
+		);
+		foreach ( array( self::LARGEST_ROW, 60000, 1000, 0 ) as $longest ) {
+			$row['args'] = (object) ( $longest ? self::shortened( $args, $longest ) : array() );
+			$payload     = json_encode( $row, JSON_INVALID_UTF8_SUBSTITUTE | JSON_PARTIAL_OUTPUT_ON_ERROR | JSON_UNESCAPED_SLASHES );
+			if ( strlen( $payload ) <= self::LARGEST_ROW ) {
+				break;
+			}
+		}
+		$sql = $wpdb->prepare( 'INSERT INTO ' . self::table() . ' (uid, hook, payload) VALUES (%s, %s, %s)', bin2hex( random_bytes( 16 ) ), $hook, $payload );
+		if ( self::$unwritten || false === $wpdb->query( $sql ) ) {
+			$is_missing = self::$unwritten || ( $wpdb->dbh instanceof \mysqli && 1146 === $wpdb->dbh->errno );
+			if ( ! $is_missing ) {
+				throw new \RuntimeException( "$hook was not recorded: $wpdb->last_error" );
+			}
+			self::$unwritten[] = $sql;
+		}
+		Courier::$has_news = true;
+	}
+
+	/** Makes the table again if somebody has dropped it. */
+	public static function catch_up() {
+		if ( self::$unwritten && ! self::in_transaction() ) {
+			self::install();
+			array_map( array( self::class, 'query' ), array_splice( self::$unwritten, 0 ) );
+		}
+	}
+
+	/** Both MySQL and MariaDB refuse this statement inside one. */
+	public static function in_transaction() {
+		global $wpdb;
+		return false === $wpdb->query( 'SET TRANSACTION READ WRITE' );
+	}
+
+	private static function shortened( array $args, $longest ) {
+		array_walk_recursive(
+			$args,
+			function ( &$value ) use ( $longest ) {
+				if ( is_string( $value ) && strlen( $value ) > $longest ) {
+					$value = substr( $value, 0, $longest ) . '[cut]';
+				}
+			}
+		);
+		return $args;
+	}
+}
+
+/** Posts the outbox to Ensue, oldest first, where Ensue cannot reach the database. */
+final class Courier {
+	const LARGEST_BATCH = 400000;
+
+	public static $has_news = false;
+
+	public static function deliver( $url ) {
+		global $wpdb;
+		$lock = "MD5(CONCAT(DATABASE(), '" . Outbox::table() . "'))";
+		if ( Outbox::in_transaction() || ! $wpdb->get_var( "SELECT GET_LOCK($lock, 0)" ) ) {
+			return;
+		}
+		$retry = get_site_option( 'ensue_retry', array( 0, 0 ) );
+		try {
+			for ( $until = time() + 20; $retry[1] <= time() && time() < $until && self::post( $url ); ) {
+				$retry = $retry[0] && ! delete_site_option( 'ensue_retry' ) ? $retry : array( 0, 0 );
+			}
+		} catch ( \RuntimeException $error ) {
+			update_site_option( 'ensue_retry', array( $retry[0] + 1, time() + min( 2 ** min( $retry[0], 9 ), 300 ) ) );
+			throw $error;
+		} finally {
+			$wpdb->query( "DO RELEASE_LOCK($lock)" );
+		}
+	}
+
+	/** @return bool Whether there was a batch. */
+	private static function post( $url ) {
+		global $wpdb;
+		$secret = defined( 'ENSUE_SECRET' ) ? ENSUE_SECRET : getenv( 'ENSUE_SECRET' );
+		if ( ! $secret ) {
+			throw new \RuntimeException( 'define ENSUE_SECRET in wp-config.php. Until then, hooks wait in ' . Outbox::table() );
+		}
+		$ids  = array();
+		$size = 0;
+		foreach ( $wpdb->get_results( 'SELECT id, LENGTH(payload) AS size FROM ' . Outbox::table() . ' ORDER BY id LIMIT 500' ) as $row ) {
+			$size += $row->size;
+			if ( ! $ids || $size <= self::LARGEST_BATCH ) {
+				$ids[] = (int) $row->id;
+			}
+		}
+		if ( ! $ids ) {
+			return false;
+		}
+		$chosen = 'FROM ' . Outbox::table() . ' WHERE id IN (' . implode( ',', $ids ) . ')';
+		$rows   = $wpdb->get_results( "SELECT uid, hook, payload $chosen ORDER BY id" );
+		$body   = json_encode( $rows, JSON_UNESCAPED_SLASHES );
+		$time   = time();
+		$reply  = wp_remote_post(
+			$url,
+			array(
+				'body'        => $body,
+				'timeout'     => 10,
+				'redirection' => 0,
+				'headers'     => array(
+					'Content-Type'    => 'application/json',
+					'Ensue-Timestamp' => $time,
+					'Ensue-Signature' => hash_hmac( 'sha256', "$time.$body", trim( $secret ) ),
+				),
+			)
+		);
+		// A proxy's or a maintenance page's 200 is no receipt.
+		$said = is_wp_error( $reply ) ? $reply->get_error_message() : wp_remote_retrieve_body( $reply );
+		if ( 'Received ' . count( $ids ) !== $said ) {
+			throw new \RuntimeException( 'a batch will be sent again: ' . wp_remote_retrieve_response_code( $reply ) . ' ' . json_encode( substr( $said, 0, 200 ) ) );
+		}
+		Outbox::query( "DELETE $chosen" );
+		return true;
+	}
+}
+
+function record_ready_events( array $wanted ) {
+	$watch = function ( $event, $hook, callable $fields ) use ( $wanted ) {
+		$record = function ( ...$args ) use ( $event, $hook, $fields ) {
+			$found = $fields( ...$args );
+			if ( $found ) {
+				Outbox::record( $hook, $event, $found );
+			}
+		};
+		if ( in_array( $event, $wanted, true ) ) {
+			on( $hook, $record );
+		}
+	};
+
+	// WordPress empties its cache just before it announces a user, so the user is noted on the way in.
+	$saving = array();
+	$note   = function ( $meta, $user ) use ( &$saving ) {
+		$saving[ $user->ID ] = array( $user, $saving['data'] ?? array() );
+		unset( $saving['data'] );
+	};
+	$note_data = function ( $data ) use ( &$saving ) {
+		$saving['data'] = (array) $data;
+	};
+	$saved = function ( $id ) use ( &$saving ) {
+		$noted = $saving[ $id ] ?? array( get_userdata( $id ) );
+		unset( $saving[ $id ] );
+		return State::user( ...$noted );
+	};
+	on( 'wp_pre_insert_user_data', $note_data, PHP_INT_MAX );
+	on( 'insert_user_meta', $note );
+
+	$is_real = function ( \WP_Post $post ) {
+		return 'revision' !== $post->post_type && 'auto-draft' !== $post->post_status && ! State::is_internal( $post );
+	};
+	$watch( 'UserRegistered', 'user_register', function ( $id ) use ( $saved ) {
+		return array( 'user' => $saved( $id ) );
+	} );
+	$watch( 'UserLoggedIn', 'wp_login', function ( $login, $user = null ) {
+		return array( 'user' => State::user( $user ?: get_user_by( 'login', $login ) ) );
+	} );
+	$watch( 'UserUpdated', 'profile_update', function ( $id, $old ) use ( $saved ) {
+		return array( 'user' => array( 'old' => State::user( $old ), 'new' => $saved( $id ) ) );
+	} );
+	$watch( 'PostSaved', 'wp_after_insert_post', function ( $id, $post, $is_update, $old ) use ( $is_real ) {
+		$old = $old && $is_real( $old ) ? State::post( $old ) : null;
+		return $is_real( $post ) ? array( 'post' => array( 'old' => $old, 'new' => State::post( $post ) ) ) : null;
+	} );
+	$watch( 'PostStatusChanged', 'transition_post_status', function ( $new, $old, $post ) use ( $is_real ) {
+		return $new !== $old && $is_real( $post ) ? array( 'post' => State::post( $post ), 'old' => $old, 'new' => $new ) : null;
+	} );
+	$watch( 'CommentPosted', 'wp_insert_comment', function ( $id, $comment ) {
+		return array( 'comment' => State::comment( $comment ) );
+	} );
+}
+
+function post_in_the_background( $url ) {
+	$deliver = function () use ( $url ) {
+		Courier::deliver( $url );
+	};
+	add_filter( 'cron_schedules', function ( $schedules ) {
+		return (array) $schedules + array( 'ensue_minute' => array( 'interval' => 60, 'display' => 'Every minute' ) );
+	} );
+	on( 'init', function () {
+		if ( ! wp_next_scheduled( 'ensue_deliver' ) ) {
+			wp_schedule_event( time(), 'ensue_minute', 'ensue_deliver' );
+		}
+	} );
+	on( 'ensue_deliver', $deliver );
+	// At once too, but only where the visitor need not wait for it.
+	on( 'shutdown', function () use ( $deliver ) {
+		if ( Courier::$has_news && ( 'cli' === PHP_SAPI || ( function_exists( 'fastcgi_finish_request' ) && fastcgi_finish_request() ) ) ) {
+			if ( function_exists( 'session_write_close' ) ) {
+				session_write_close();
+			}
+			$deliver();
+		}
+	}, PHP_INT_MAX );
+}
+
+if ( ! wp_installing() || is_multisite() ) {
+	safely( function () {
+		$settings = json_decode( SETTINGS, true );
+		record_ready_events( $settings['events'] );
+		foreach ( $settings['hooks'] as $hook => $names ) {
+			on( (string) $hook, function ( ...$args ) use ( $hook, $names ) {
+				Outbox::record( $hook, null, Sieve::sift( (string) $hook, $names, $args ) );
+			} );
+		}
+		on( 'shutdown', array( Outbox::class, 'catch_up' ), PHP_INT_MAX );
+		if ( $settings['post_to'] ) {
+			post_in_the_background( $settings['post_to'] );
+		}
+		if ( get_option( 'ensue_outbox' ) !== Outbox::table() ) {
+			Outbox::install();
+		}
+	} );
+}

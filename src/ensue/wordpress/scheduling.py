@@ -1,0 +1,232 @@
+"""`site.actions`: scheduling an action for PHP to run, through a job of our own."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, TypedDict, Unpack
+
+from ensue.codec import decode_plain, encode_plain
+from ensue.errors import ConfigurationError, InvalidPayload
+from ensue.jobs.context import current_job
+from ensue.jobs.intake import Enqueued
+from ensue.jobs.options import check_label, refuse_unknown
+from ensue.jobs.retry import Retry
+from ensue.module import Module
+from ensue.storage.joined import Tx
+from ensue.storage.statements import Insert, bound
+from ensue.storage.transaction import Transaction
+from ensue.storage.twins import twin
+from ensue.times import MICROSECONDS, Duration, seconds, stamp
+from ensue.wordpress import php
+from ensue.wordpress.cron import Cron
+from ensue.wordpress.php import Object, Reference
+from ensue.wordpress.scheduler import Layout, Scheduler, as_wordpress_does
+
+Args = Sequence[Any] | Mapping[str, Any]
+
+_INDEXED, _LONGEST_ARGS = 191, 8000
+_FIELDS = ("Minutes", "Hours", "DayOfMonth", "Month", "DayOfWeek", "Year")
+_RECEIPTS = """CREATE TABLE IF NOT EXISTS %s (
+    job VARCHAR(64) NOT NULL PRIMARY KEY, action_id BIGINT NOT NULL, created_at BIGINT NOT NULL,
+    KEY (created_at)
+) ENGINE = InnoDB CHARACTER SET ascii"""
+_RECEIPTS_STAY = 90 * 86_400 * MICROSECONDS
+
+
+class SiteActionOptions(TypedDict, total=False):
+    group: str
+    unique: bool
+    order: int
+    """Action Scheduler's priority, from 0 to 255: lower runs first. The default is 10."""
+    tx: Tx | None
+
+
+@dataclass(frozen=True)
+class Request:
+    hook: str
+    args: str
+    """As PHP would encode them."""
+    group: str
+    order: int
+    unique: bool
+    due: int
+    schedule: str
+
+
+class SiteActions:
+    """Each call enqueues a job, whose result is the action's id, or 0 for a duplicate."""
+
+    def __init__(self, site: Module, scheduler: Scheduler) -> None:
+        def schedule_action(request: Request) -> int:
+            return _write(scheduler, request, current_job().idempotency_key)
+
+        # About a day of retries, since a site may well be down for hours.
+        self._task = site.task(schedule_action, retry=Retry(times=30, max_delay=3600))
+
+    def enqueue_async(
+        self, hook: str, args: Args = (), **options: Unpack[SiteActionOptions]
+    ) -> Enqueued:
+        return self._send(_unix(None), Object("ActionScheduler_NullSchedule"), hook, args, options)
+
+    def schedule_single(
+        self,
+        when: datetime | None,
+        hook: str,
+        args: Args = (),
+        **options: Unpack[SiteActionOptions],
+    ) -> Enqueued:
+        due = _unix(when)
+        times = {"*scheduled_timestamp": due, "-timestamp": due}
+        return self._send(due, Object("ActionScheduler_SimpleSchedule", times), hook, args, options)
+
+    def schedule_recurring(
+        self,
+        start: datetime | None,
+        every: Duration,
+        hook: str,
+        args: Args = (),
+        **options: Unpack[SiteActionOptions],
+    ) -> Enqueued:
+        due, interval = _unix(start), seconds(every, "every", positive=True)
+        if interval % 1:
+            raise ConfigurationError(f"Action Scheduler takes whole seconds, not {every!r}.")
+        timing = _recurring(due, due, int(interval)) | {"-interval_in_seconds": int(interval)}
+        schedule = Object("ActionScheduler_IntervalSchedule", timing)
+        return self._send(due, schedule, hook, args, options)
+
+    def schedule_cron(
+        self,
+        start: datetime | None,
+        expression: str,
+        hook: str,
+        args: Args = (),
+        **options: Unpack[SiteActionOptions],
+    ) -> Enqueued:
+        """`expression` is in Action Scheduler's dialect, and in UTC."""
+        first = _unix(start)
+        try:
+            cron = Cron(str(expression))
+            due = _unix(cron.first_from(datetime.fromtimestamp(first, UTC)))
+        except ConfigurationError as error:
+            raise ConfigurationError(f"Action Scheduler cannot use this: {error}.") from None
+        if cron.trips_php:
+            raise ConfigurationError(
+                f"Action Scheduler miscounts or fails on {expression!r}. Avoid LW, 29W to 31W, "
+                "and # with Saturday or Sunday."
+            )
+        fields = [Object(f"CronExpression_{name}Field") for name in _FIELDS[: len(cron.parts)]]
+        factory = Object("CronExpression_FieldFactory", {"-fields": fields})
+        parsed = Object("CronExpression", {"-cronParts": cron.parts, "-fieldFactory": factory})
+        timing = _recurring(due, first, parsed) | {"-cron": Reference(4)}
+        return self._send(due, Object("ActionScheduler_CronSchedule", timing), hook, args, options)
+
+    aenqueue_async, aschedule_single = twin(enqueue_async), twin(schedule_single)
+    aschedule_recurring, aschedule_cron = twin(schedule_recurring), twin(schedule_cron)
+
+    def _send(
+        self, due: int, schedule: Object, hook: str, args: Args, options: SiteActionOptions
+    ) -> Enqueued:
+        refuse_unknown(options, SiteActionOptions, "An action")
+        group, order = options.get("group") or "", options.get("order", 10)
+        if type(order) is not int:
+            raise ConfigurationError(f"order= is a whole number from 0 to 255, not {order!r}.")
+        request = Request(
+            check_label(hook, "A hook", _INDEXED),
+            _encoded(args),
+            group and check_label(group, "A group", 255),
+            min(max(order, 0), 255),
+            bool(options.get("unique")),
+            due,
+            php.serialize(schedule),
+        )
+        return self._task.using(tx=options.get("tx")).enqueue(request)
+
+
+def _unix(moment: datetime | None) -> int:
+    return max(stamp(moment or datetime.now(UTC), "An action's time") // MICROSECONDS, 1)
+
+
+def _recurring(due: int, first: int, recurrence: object) -> dict[str, object]:
+    return {
+        "*scheduled_timestamp": due,
+        "*first_timestamp": first,
+        "*recurrence": recurrence,
+        "-start_timestamp": due,
+    }
+
+
+def _encoded(args: Args) -> str:
+    if not isinstance(args, list | tuple | Mapping):
+        raise InvalidPayload(f"An action's arguments are a list or a dict, not {args!r:.60}.")
+    plain = dict(args) if isinstance(args, Mapping) else list(args)
+    encoded = php.json_encode(decode_plain(encode_plain(plain, 2**20, "the action's arguments")))
+    if len(encoded) > _LONGEST_ARGS:
+        raise InvalidPayload(
+            f"Action Scheduler takes {_LONGEST_ARGS:,} bytes of arguments, and these are "
+            f"{len(encoded):,}. Pass an id instead."
+        )
+    return encoded
+
+
+def _write(scheduler: Scheduler, request: Request, job: str) -> int:
+    layout, tables = scheduler.layout(), scheduler.tables
+    receipts = f"{layout.prefix}ensue_receipts"
+    if not tables.read(lambda tx: tx.value(tx.dialect.has_table_sql, name=receipts)):
+        tables.read(lambda tx: tx.execute(_RECEIPTS % receipts))
+    return tables.run(partial(_write_once, layout, receipts, request, job))
+
+
+def _write_once(layout: Layout, receipts: str, request: Request, job: str, tx: Transaction) -> int:
+    """The receipt commits with the action, so a retry finds it even if PHP has deleted that."""
+    as_wordpress_does(tx)
+    # One row that every writer locks, so that they race neither for a group nor for uniqueness.
+    tx.execute(f"INSERT INTO {receipts} VALUES ('', 0, {2**62}) ON DUPLICATE KEY UPDATE job = job")
+    if (
+        done := tx.value(f"SELECT action_id FROM {receipts} WHERE job = :job", job=job)
+    ) is not None:
+        return int(done)
+    action_id = _insert(tx, layout, request)
+    tx.execute(f"INSERT INTO {receipts} VALUES (:job, :id, {{now}})", job=job, id=action_id)
+    tx.execute(f"DELETE FROM {receipts} WHERE created_at < {{now}} - {_RECEIPTS_STAY} LIMIT 10")
+    return action_id
+
+
+def _insert(tx: Transaction, layout: Layout, request: Request) -> int:
+    actions, is_long = layout.table("actions"), len(request.args) > _INDEXED
+    gmt, local = layout.dates(datetime.fromtimestamp(request.due, UTC))
+    row: dict[str, object] = {
+        "status": "pending",
+        "scheduled_date_gmt": gmt,
+        "scheduled_date_local": gmt if "NullSchedule" in request.schedule else local,
+        "schedule": request.schedule,
+        "group_id": _group_id(tx, layout, request.group),
+        "priority": request.order,
+        "args": hashlib.md5(request.args.encode(), usedforsecurity=False).hexdigest()
+        if is_long
+        else request.args,
+        "extended_args": request.args if is_long else None,
+    }
+    if request.unique:
+        twins = f"""SELECT 1 FROM {actions} WHERE status IN ('pending', 'in-progress')
+            AND hook = :hook AND group_id = :group_id {"AND args = :args" * (layout.schema > 7)}"""
+        if tx.value(f"{twins} LIMIT 1", hook=request.hook, **row):
+            return 0
+        if layout.schema >= 9:
+            hook, group = map(php.json_encode, (request.hook, request.group))
+            identity = f'{{"hook":{hook},"args":{request.args},"group":{group}}}'
+            row["unique_key"] = f"v1:{hashlib.sha256(identity.encode()).hexdigest()}"
+            if tx.value(f"SELECT 1 FROM {actions} WHERE unique_key = :unique_key", **row):
+                return 0
+    (action_id,) = tx.insert(Insert(actions, bound(*row), ("hook",)), row, [request.hook])
+    layout.log(tx, [action_id], "action created")
+    return action_id
+
+
+def _group_id(tx: Transaction, layout: Layout, slug: str) -> int:
+    groups = layout.table("groups")
+    found = tx.value(f"SELECT group_id FROM {groups} WHERE slug = :slug LIMIT 1", slug=slug)
+    return int(found or tx.insert(Insert(groups, (), ("slug",)), {}, [slug])[0])
