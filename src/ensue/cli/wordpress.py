@@ -112,7 +112,8 @@ def import_actions(
         raise ConfigurationError("--hook or --group is blank. To take everything, leave it out.")
     scheduler = Scheduler(context.with_resource(closing(Tables(url, prefix))))
     core, left = open_app(context)._core, list["Left"]()
-    core.database.prepare()
+    if not dry_run:
+        core.database.prepare()  # before a move has canceled anything
     work = Import(core, scheduler, hooks, groups, history, logs, move, dry_run)
     work.on_left = left.append if json else _say_left
     try:

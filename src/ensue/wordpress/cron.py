@@ -25,8 +25,8 @@ _NAMES = {
     _MONTH: ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"),
     _WEEKDAY: ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"),
 }
-_SPECIAL = {_DAY: re.compile(r"LW?|\d\d?W"), _WEEKDAY: re.compile(r"[0-7](?:L|#[1-5])")}
-_TERM = re.compile(r"(?:\*|(\d{1,4})(?:-(\d{1,4}))?)(?:/([1-9]\d{0,3}))?")
+_SPECIAL = {_DAY: re.compile(r"LW?|[0-9]{1,2}W"), _WEEKDAY: re.compile(r"[0-7](?:L|#[1-5])")}
+_TERM = re.compile(r"(?:\*|(\d{1,4})(?:-(\d{1,4}))?)(?:/([1-9]\d{0,3}))?", re.ASCII)
 
 Term = int | str
 """A value, or a form such as L, 15W or 1#2."""
@@ -34,7 +34,7 @@ Term = int | str
 
 class Cron:
     def __init__(self, expression: str) -> None:
-        text = " ".join(expression.upper().split())
+        text = expression.upper().strip()
         self.parts = _ALIASES.get(text, text).split()
         self._quoted = f"the cron expression {expression!r:.80}"
         if len(self.parts) not in (5, 6):
@@ -50,7 +50,7 @@ class Cron:
         minutes, hours, days, months, weekdays, years = self._fields
         times = sorted(time(int(h), int(m), tzinfo=UTC) for h in hours for m in minutes)
         for day in _days(start.date(), sorted(map(int, years)), sorted(map(int, months))):
-            if any(_is_day(day, t) for t in days) and any(_is_weekday(day, t) for t in weekdays):
+            if any(_is_weekday(day, t) for t in weekdays) and any(_is_day(day, t) for t in days):
                 for moment in (datetime.combine(day, each) for each in times):
                     if moment >= start:
                         return moment
@@ -92,9 +92,10 @@ class Cron:
         low, high, step = (None if each is None else int(each) for each in found.groups())
         possible = _RANGES[place]
         if place == _WEEKDAY:
-            low, high = (
-                (0, high) if low == 7 and high is not None else (low, 7 if high == 0 else high)
-            )
+            if low == 7 and high is not None:
+                low = 0
+            elif high == 0 and not step:  # with one, PHP does not take it for the week's end
+                high = 7
             possible = range(1, 8) if 7 in (low, high, step) else possible
         if low is None or (low == 0 and high is None and step):
             values = [each for each in possible if each % (step or 1) == 0]
@@ -107,8 +108,9 @@ class Cron:
 @lru_cache(maxsize=1024)
 def translated(expression: str) -> str:
     cron = Cron(expression)
-    cron.first_from(datetime.now(UTC))
-    return cron.classic()
+    classic = cron.classic()
+    cron.first_from(datetime.now(UTC))  # it may have no run
+    return classic
 
 
 def _days(start: date, years: list[int], months: list[int]) -> Iterator[date]:
@@ -119,9 +121,11 @@ def _days(start: date, years: list[int], months: list[int]) -> Iterator[date]:
 
 
 def _is_day(day: date, term: Term) -> bool:
+    if isinstance(term, int):
+        return day.day == term
     last = calendar.monthrange(day.year, day.month)[1]
-    if isinstance(term, int) or term == "L":
-        return day.day == (last if term == "L" else term)
+    if term == "L":
+        return day.day == last
     target = last if term == "LW" else int(term[:-1])
     nearby = (target + shift for shift in (0, -1, 1, -2, 2) if 0 < target <= last)
     workdays = (n for n in nearby if 0 < n <= last and day.replace(day=n).weekday() < 5)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ensue.errors import EnsueError
 from ensue.jobs.core import Core
+from ensue.storage.migrations import stored_version
 from ensue.storage.statements import Select, Update
 from ensue.storage.transaction import Transaction
 from ensue.wordpress import landing
@@ -30,7 +31,7 @@ class Left(NamedTuple):
 @dataclass
 class Summary:
     imported: Counter[str] = field(default_factory=Counter)
-    """By what they became: waiting, schedules, dead, succeeded or cancelled."""
+    """By what they became: waiting, recurring, dead, succeeded or cancelled."""
     already: int = 0
     moved: int = 0
     left: int = 0
@@ -78,27 +79,28 @@ class Import:
     def _take(self, rows: list[StoredAction]) -> None:
         wanted = [row.id for row in rows if self.logs or row.status in ("failed", "canceled")]
         logs = self._site.read(lambda tx: self._read_logs(tx, wanted))
-        stranded = {
-            row.id
-            for row in rows
-            if row.status == "canceled" and _MOVING in (e.message for e in logs.get(row.id, ()))
-        }
+        stranded, gone = (_marked(rows, logs, message) for message in (_MOVING, _MOVED))
+        self.summary.already += len(gone)
         rows = [row._replace(status="pending") if row.id in stranded else row for row in rows]
-        actions = list(filter(None, map(self._translate, rows)))
-        known = self.core.database.run(lambda tx: landing.known(tx, actions))
-        moving = set(stranded)
+        actions = list(filter(None, (self._translate(row) for row in rows if row.id not in gone)))
+        moving: set[int] = set()
         if self.move:
-            pending = {a.source.id for a in actions if a.source.status == "pending"} - stranded
-            moving |= pending if self.dry_run else self._site.run(partial(self._cancel, pending))
-            for each in actions:
-                if each.source.id in pending - moving:
-                    self._leave(each.source, _CLAIMED)
-            actions = [each for each in actions if each.source.id not in pending - moving]
-        if not self.dry_run:
+            moving = {each.source.id for each in actions if each.source.status == "pending"}
+            lost = self._lose_or_cancel(moving - stranded)
+            for row in (row for row in rows if row.id in lost):
+                self._leave(row, "the site has just claimed or changed it")
+            actions, moving = [a for a in actions if a.source.id not in lost], moving - lost
+        if self.dry_run:  # through the pool, so as not to set the database up
+            known, _ = self.core.database.pool.run(partial(_known_if_set_up, actions), atomic=False)
+        else:
             known = self.core.database.run(partial(self._store, actions, logs))
-            self._site.run(partial(self._confirm, moving & {a.source.id for a in actions}))
+            self._site.run(partial(self._confirm, moving))
         self._count(actions, known)
         self.summary.moved += len(moving)
+
+    def _lose_or_cancel(self, ids: set[int]) -> set[int]:
+        """Returns those that PHP reached first."""
+        return set() if self.dry_run else ids - self._site.run(partial(self._cancel, ids))
 
     def _translate(self, row: StoredAction) -> Translated | None:
         # From version 3.9.3, a finished row keeps its claim.
@@ -128,12 +130,13 @@ class Import:
         return logs
 
     def _cancel(self, ids: set[int], tx: Transaction) -> set[int]:
-        """PHP claims with one UPDATE of pending, unclaimed rows, so each goes to it or to us."""
+        """PHP claims with one UPDATE of pending, unclaimed rows, so each goes to it or to us.
+
+        The two may deadlock. Then this runs again, or else PHP claims at its next run.
+        """
         as_wordpress_does(tx)
-        actions, free = (
-            self.layout.table("actions"),
-            "(status = 'pending' AND claim_id = 0) IS TRUE",
-        )
+        actions = self.layout.table("actions")
+        free = "(status = 'pending' AND claim_id = 0) IS TRUE"
         lock = Select(actions, "action_id", "{for_update}", key="action_id", where=free)
         won = [action_id for (action_id,) in tx.select(lock, sorted(ids))]
         # With no last attempt, PHP's next cleanup would delete it.
@@ -167,5 +170,14 @@ class Import:
                 summary.already += 1
             else:
                 known.add(each.key)
-                kind = "schedules" if each.plan else STATES.get(each.source.status, "waiting")
+                kind = "recurring" if each.plan else STATES.get(each.source.status, "waiting")
                 summary.imported[kind] += 1
+
+
+def _marked(rows: list[StoredAction], logs: dict[int, list[Line]], message: str) -> set[int]:
+    canceled = (row.id for row in rows if row.status == "canceled")
+    return {i for i in canceled if any(line.message == message for line in logs.get(i, ()))}
+
+
+def _known_if_set_up(actions: list[Translated], tx: Transaction) -> set[str]:
+    return landing.known(tx, actions) if stored_version(tx) else set()

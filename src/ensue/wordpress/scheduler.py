@@ -59,7 +59,7 @@ class Scheduler:
         return Layout(
             prefix,
             NEWEST_SCHEMA if "unique_key" in columns else min(schema, NEWEST_SCHEMA - 1),
-            ZoneInfo(options.get(_ZONE) or "UTC"),
+            _zone(options.get(_ZONE, "")),
             bool(options) and options.get(_MIGRATION) != "complete",
         )
 
@@ -70,6 +70,14 @@ class Scheduler:
                 WHERE option_name IN {(_SCHEMA, _ZONE, _MIGRATION)}"""
             options = dict(map(tuple, tx.rows(sql)))
         return tx.column(_COLUMNS, name=prefix + _ACTIONS), options
+
+
+def _zone(name: str) -> tzinfo:
+    """The `_local` columns are only for show, so an unknown zone must stop nothing."""
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        return UTC
 
 
 def as_wordpress_does(tx: Transaction) -> None:

@@ -107,7 +107,7 @@ class SiteActions:
         **options: Unpack[SiteActionOptions],
     ) -> Enqueued:
         """`expression` is in Action Scheduler's dialect, and in UTC."""
-        first = _unix(start)
+        first = _unix(start) // 60 * 60
         try:
             cron = Cron(str(expression))
             due = _unix(cron.first_from(datetime.fromtimestamp(first, UTC)))

@@ -85,6 +85,7 @@ def translate(row: StoredAction, site: str, max_payload: int) -> Translated:
         timing, first = recurrence
         key = digest_of([*identity, timing, first])
         plan = plans.plan_of(f"{name}:{key}", name, payload, filing, timing | {"start": due})
+        plan.rule.first_from(plan.start_at or 0, 1)  # it may have none, which must not fail a page
         return Translated(row, key, name, payload, filing, due, plan)
     key = digest_of([*identity, row.id, str(row.scheduled)])
     return Translated(row, key, name, payload, filing, due, None)
