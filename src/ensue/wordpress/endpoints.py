@@ -22,7 +22,7 @@ from ensue.wordpress.outbox import Outbox, Row
 
 with extra("web"):
     from starlette.concurrency import run_in_threadpool
-    from starlette.requests import Request
+    from starlette.requests import ClientDisconnect, Request
     from starlette.responses import PlainTextResponse
     from starlette.types import Receive, Scope, Send
 
@@ -62,10 +62,13 @@ class Endpoint(ABC):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, body = Request(scope, receive), bytearray()
         if request.method == "POST":
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > self.largest:
-                    break
+            try:
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > self.largest:
+                        break
+            except ClientDisconnect:
+                return
             status, text = await run_in_threadpool(self.receive, request.headers, bytes(body))
         else:
             status, text = 405, "This takes only POST."

@@ -56,6 +56,17 @@ function on( $hook, callable $work, $priority = PHP_INT_MIN ) {
 
 /** The fields of WordPress's own objects that may leave. It makes no query. */
 final class State {
+	/** @return array|null Null for an object of any other class. */
+	public static function of( $object ) {
+		if ( $object instanceof \WP_User ) {
+			return $object->exists() ? self::user( $object ) : null;
+		}
+		if ( $object instanceof \WP_Post ) {
+			return self::post( $object );
+		}
+		return $object instanceof \WP_Comment ? self::comment( $object ) : null;
+	}
+
 	public static function user( \WP_User $user, array $newer = array() ) {
 		$data = $newer + (array) $user->data;
 		return array(
@@ -111,38 +122,56 @@ final class State {
 
 /** Copies a forwarded hook's arguments as plain values, without their secrets. */
 final class Sieve {
-	const NAME = '/pass(?:w|phrase|code)|secret(?!ar)|token|credential|cookie|authoriz|(?:api|access|private|license)keys?|card_?num|(?<![a-z])(?:pass|pwd|pw|keys?|hash(?:ed|es)?|salts?|nonce|auth|authenticate|signature|session|cvv|cvc|otp|pin)(?![a-z])/';
+	const NAME = '/pass(?:w|phrase|code)|secret(?!ar)|token|credential|cookie|authoriz|(?:api|access|private|license)keys?|adminhash|newuseremail|wpnonce|card_?num|(?<![a-z])(?:pass|pwd|pw|keys?|hash(?:ed|es)?|salts?|nonce|auth|authenticate|signature|session|cvv|cvc|otp|pin)(?![a-z])/';
 	/** These pass passwords and keys as bare text, though their names do not say so. */
-	const HOOK  = '/signup|^wpmu_activate|new_(?:user|blog|site)_notif|welcome|invite_user|user_request|user_confirmed|_mail_succeeded|_mail_failed|^wp_mail$|^(?:log_)?query/';
+	const HOOK  = '/signup|^wpmu_activate|new_(?:user|blog|site)_notif|welcome|invited?_user|user_request|user_confirmed|recovery_mode|installed_email|wp_mail|phpmailer|^xmlrpc_call|^query$|^log_query|^sanitize_(?:text|key)|^esc_|_escape$|^pre_kses/';
 	const LABEL = '/^(?:meta_key|key|option_name|option|name|id)$/';
-	const HASH  = '/^(?:\d+:)?\$(?:P|H|wp|2[abxy]|argon2\w*|generic)\$/';
+	const HASH  = '/\$(?:P|H|wp|2[abxy]|argon2\w*|generic)\$\S{20}/';
 
 	private $known = array();
-	private $room  = 20000;
+	private $open  = array();
+	private $room;
 
 	/** @return array The arguments that $names asks for, under those names. */
 	public static function sift( $hook, array $names, array $args ) {
-		$sieve = new self();
-		foreach ( array( 'DB_PASSWORD', 'ENSUE_SECRET', 'AUTH_KEY', 'AUTH_SALT', 'SECURE_AUTH_KEY', 'SECURE_AUTH_SALT', 'LOGGED_IN_KEY', 'LOGGED_IN_SALT', 'NONCE_KEY', 'NONCE_SALT' ) as $constant ) {
-			$sieve->remember( defined( $constant ) ? constant( $constant ) : null );
-		}
-		// Copied once for nothing, to learn the secrets that turn up again under other names.
-		$sieve->copy( array( $args, wp_unslash( $_POST ), $_COOKIE ), false, 0 );
-		$sieve->room = 20000;
-		$no_text     = self::is_secret( $hook ) || preg_match( self::HOOK, $hook );
-		$in_setting  = false;
-		$sifted      = array();
-		foreach ( array_values( $args ) as $place => $value ) {
-			$name = $names[ $place ] ?? '_';
-			if ( '_' !== $name ) {
-				$withheld        = $in_setting || ( self::is_secret( $name ) && ! preg_match( self::LABEL, $name ) );
-				$is_label        = preg_match( '/_(?:option|meta|transient)$/', $hook ) && $place < 3 && ! $no_text;
-				$sifted[ $name ] = $withheld || ( 'key' === $name && ! $is_label ) ? null : $sieve->copy( $value, $no_text, 0 );
+		$args       = array_values( $args );
+		$sieve      = new self( $args );
+		$no_text    = self::is_secret( $hook ) || preg_match( self::HOOK, $hook );
+		$has_label  = preg_match( '/_(?:option|meta|metadata|transient)$/', $hook );
+		$in_setting = 'pre_update_option' === $hook && self::names_secret( $args[1] ?? null );
+		$sifted     = array();
+		foreach ( $args as $place => $value ) {
+			$name     = $names[ $place ] ?? '_';
+			$is_label = 'meta_key' === $name || ( 'key' === $name && $has_label && $place < 3 );
+			if ( $in_setting || ( self::is_secret( $name ) && ! $is_label ) ) {
+				$sieve->remember( $value );
+				$sifted[ $name ] = null;
+			} else {
+				$sifted[ $name ] = $value;
 			}
 			// As in updated_option( 'stripe_secret', $old, $new ).
 			$in_setting = $in_setting || self::names_secret( $value );
 		}
+		unset( $sifted['_'] );
+		foreach ( $sifted as $name => $value ) {
+			$sifted[ $name ] = $sieve->whole( $value, $no_text );
+		}
 		return $sifted;
+	}
+
+	/** Learns the request's secrets, since they turn up again under other names. */
+	private function __construct( array $args ) {
+		foreach ( array( 'DB_PASSWORD', 'ENSUE_SECRET', 'AUTH_KEY', 'AUTH_SALT', 'SECURE_AUTH_KEY', 'SECURE_AUTH_SALT', 'LOGGED_IN_KEY', 'LOGGED_IN_SALT', 'NONCE_KEY', 'NONCE_SALT' ) as $constant ) {
+			$this->remember( defined( $constant ) ? constant( $constant ) : null );
+		}
+		foreach ( $_COOKIE as $value ) {
+			$this->remember( $value, 20 );
+		}
+		foreach ( array_merge( $args, wp_unslash( array( $_POST, $_GET ) ) ) as $value ) {
+			if ( is_array( $value ) || is_object( $value ) ) {
+				$this->whole( $value, true );
+			}
+		}
 	}
 
 	private static function is_secret( $name ) {
@@ -153,18 +182,17 @@ final class Sieve {
 		return is_string( $value ) && preg_match( '/^[\w-]{1,191}$/', $value ) && self::is_secret( $value );
 	}
 
+	private function whole( $value, $no_text ) {
+		$this->room = 20000;
+		return $this->copy( $value, $no_text, 0 );
+	}
+
 	private function copy( $value, $no_text, $depth ) {
 		if ( --$this->room < 0 || $depth > 20 ) {
 			return null;
 		}
-		if ( $value instanceof \WP_User ) {
-			return $value->exists() ? State::user( $value ) : null;
-		}
-		if ( $value instanceof \WP_Post || $value instanceof \WP_Comment ) {
-			return $value instanceof \WP_Post ? State::post( $value ) : State::comment( $value );
-		}
 		if ( is_object( $value ) ) {
-			return $this->copy( self::contents( $value ), $no_text, $depth + 1 );
+			return $this->copy_object( $value, $no_text, $depth );
 		}
 		if ( is_array( $value ) ) {
 			return $this->copy_array( $value, $no_text, $depth );
@@ -175,12 +203,30 @@ final class Sieve {
 		return is_scalar( $value ) && is_finite( (float) $value ) ? $value : null;
 	}
 
+	private function copy_object( $value, $no_text, $depth ) {
+		$id = spl_object_id( $value );
+		if ( isset( $this->open[ $id ] ) ) {
+			return null; // It holds itself.
+		}
+		$this->open[ $id ] = true;
+		try {
+			return State::of( $value ) ?? $this->copy( self::contents( $value ), $no_text, $depth + 1 );
+		} catch ( \Throwable $error ) {
+			return null; // The rest of the hook is still worth having.
+		} finally {
+			unset( $this->open[ $id ] );
+		}
+	}
+
 	private static function contents( $value ) {
+		if ( $value instanceof \WP_User ) {
+			return null; // A visitor.
+		}
 		if ( $value instanceof \DateTimeInterface ) {
 			return $value->format( DATE_RFC3339 );
 		}
 		if ( $value instanceof \WP_Error ) {
-			return array( 'errors' => $value->errors );
+			return array( 'codes' => $value->get_error_codes(), 'messages' => $value->get_error_messages() );
 		}
 		if ( $value instanceof \WC_Data ) {
 			return $value->get_data();
@@ -194,10 +240,14 @@ final class Sieve {
 		$of_secret = array_filter( array_intersect_key( $values, array_flip( $labels ) ), array( self::class, 'names_secret' ) );
 		$copy      = array();
 		foreach ( $values as $name => $value ) {
-			if ( in_array( $name, $labels, true ) || ! ( $of_secret || self::is_secret( $name ) ) ) {
-				$copy[ $name ] = $this->copy( $value, $no_text, $depth + 1 );
-			} else {
+			if ( ! in_array( $name, $labels, true ) && ( $of_secret || self::is_secret( $name ) ) ) {
 				$this->remember( $value );
+			} else {
+				$value = $this->copy( $value, $no_text, $depth + 1 );
+				// Sessions and recovery keys are filed under their tokens.
+				if ( ! $no_text || preg_match( '/^(?:[a-z_]{1,40}|ID|\d{1,10})$/', (string) $name ) ) {
+					$copy[ $name ] = $value;
+				}
 			}
 			if ( $this->room < 0 ) {
 				break;
@@ -215,9 +265,14 @@ final class Sieve {
 			return null;
 		}
 		$text = preg_replace_callback(
-			'/(?:^|(?<=[?&;]))([\w-]{1,60})(=)[^&\s"\'<]+|^(password|token)(: *)\S+|(:\/\/[^\s:\/@]{0,100})(:)[^\s\/@]+(?=@)/im',
+			array(
+				'/(?:^|(?<=[?&;\s]))([\w-]{1,60})(=)[^&\s"\'<]+/',
+				'/(?<=%3F|%26)([\w-]{1,60})(%3D)[^&\s"\'<]+?(?=%26|[&\s"\'<]|$)/i',
+				'/^(password|token|authorization|cookie)(: *)[^\r\n]+/im',
+				'/(:\/\/[^\s:\/@]{0,100})(:)[^\s\/@]+(?=@)/',
+			),
 			function ( $found ) {
-				list( $name, $separator ) = array_slice( $found, -2 );
+				list( , $name, $separator ) = $found;
 				return ':' === $separator || self::is_secret( $name ) ? $name . $separator . '[removed]' : $found[0];
 			},
 			$text
@@ -225,8 +280,8 @@ final class Sieve {
 		return strtr( (string) $text, $this->known );
 	}
 
-	private function remember( $secret ) {
-		if ( is_string( $secret ) && strlen( $secret ) >= 6 ) {
+	private function remember( $secret, $shortest = 6 ) {
+		if ( is_string( $secret ) && strlen( $secret ) >= $shortest ) {
 			$this->known[ $secret ] = '[removed]';
 		}
 	}
@@ -235,8 +290,6 @@ final class Sieve {
 /** The table in which hooks wait, and which commits with the page's own transaction. */
 final class Outbox {
 	const LARGEST_ROW = 800000;
-
-	private static $unwritten = array();
 
 	public static function table() {
 		global $wpdb;
@@ -250,7 +303,7 @@ final class Outbox {
 		}
 	}
 
-	/** It would commit an open transaction, so it comes before the page's work or after it. */
+	/** It would commit an open transaction, so none may be open. */
 	public static function install() {
 		self::query(
 			'CREATE TABLE IF NOT EXISTS ' . self::table() . ' (
@@ -279,22 +332,16 @@ final class Outbox {
 			}
 		}
 		$sql = $wpdb->prepare( 'INSERT INTO ' . self::table() . ' (uid, hook, payload) VALUES (%s, %s, %s)', bin2hex( random_bytes( 16 ) ), $hook, $payload );
-		if ( self::$unwritten || false === $wpdb->query( $sql ) ) {
-			$is_missing = self::$unwritten || ( $wpdb->dbh instanceof \mysqli && 1146 === $wpdb->dbh->errno );
-			if ( ! $is_missing ) {
-				throw new \RuntimeException( "$hook was not recorded: $wpdb->last_error" );
+		if ( false === $wpdb->query( $sql ) ) {
+			$problem    = $wpdb->last_error;
+			$is_dropped = $wpdb->dbh instanceof \mysqli && 1146 === $wpdb->dbh->errno;
+			if ( ! $is_dropped || self::in_transaction() ) {
+				throw new \RuntimeException( "$hook was not recorded: $problem" );
 			}
-			self::$unwritten[] = $sql;
+			self::install();
+			self::query( $sql );
 		}
 		Courier::$has_news = true;
-	}
-
-	/** Makes the table again if somebody has dropped it. */
-	public static function catch_up() {
-		if ( self::$unwritten && ! self::in_transaction() ) {
-			self::install();
-			array_map( array( self::class, 'query' ), array_splice( self::$unwritten, 0 ) );
-		}
 	}
 
 	/** Both MySQL and MariaDB refuse this statement inside one. */
@@ -359,8 +406,10 @@ final class Courier {
 		if ( ! $ids ) {
 			return false;
 		}
-		$chosen = 'FROM ' . Outbox::table() . ' WHERE id IN (' . implode( ',', $ids ) . ')';
-		$rows   = $wpdb->get_results( "SELECT uid, hook, payload $chosen ORDER BY id" );
+		// With IN it may scan, and so wait for a page's open transaction while others wait for us.
+		$chosen = 'FROM (SELECT ' . implode( ' AS id UNION ALL SELECT ', $ids ) . ' AS id) AS chosen STRAIGHT_JOIN '
+			. Outbox::table() . ' AS outbox FORCE INDEX (PRIMARY) ON outbox.id = chosen.id';
+		$rows   = $wpdb->get_results( "SELECT uid, hook, payload $chosen ORDER BY outbox.id" );
 		$body   = json_encode( $rows, JSON_UNESCAPED_SLASHES );
 		$time   = time();
 		$reply  = wp_remote_post(
@@ -381,7 +430,7 @@ final class Courier {
 		if ( 'Received ' . count( $ids ) !== $said ) {
 			throw new \RuntimeException( 'a batch will be sent again: ' . wp_remote_retrieve_response_code( $reply ) . ' ' . json_encode( substr( $said, 0, 200 ) ) );
 		}
-		Outbox::query( "DELETE $chosen" );
+		Outbox::query( "DELETE outbox $chosen" );
 		return true;
 	}
 }
@@ -400,21 +449,19 @@ function record_ready_events( array $wanted ) {
 	};
 
 	// WordPress empties its cache just before it announces a user, so the user is noted on the way in.
-	$saving = array();
-	$note   = function ( $meta, $user ) use ( &$saving ) {
-		$saving[ $user->ID ] = array( $user, $saving['data'] ?? array() );
-		unset( $saving['data'] );
+	$columns = array();
+	$noted   = null;
+	on( 'wp_pre_insert_user_data', function ( $data ) use ( &$columns ) {
+		$columns = (array) $data;
+	}, PHP_INT_MAX );
+	on( 'insert_user_meta', function ( $meta, $user ) use ( &$columns, &$noted ) {
+		$noted = array( $user, $columns );
+	} );
+	$saved = function ( $id ) use ( &$noted ) {
+		$found = $noted && $noted[0]->ID === (int) $id ? $noted : array( get_userdata( $id ) );
+		$noted = null;
+		return State::user( ...$found );
 	};
-	$note_data = function ( $data ) use ( &$saving ) {
-		$saving['data'] = (array) $data;
-	};
-	$saved = function ( $id ) use ( &$saving ) {
-		$noted = $saving[ $id ] ?? array( get_userdata( $id ) );
-		unset( $saving[ $id ] );
-		return State::user( ...$noted );
-	};
-	on( 'wp_pre_insert_user_data', $note_data, PHP_INT_MAX );
-	on( 'insert_user_meta', $note );
 
 	$is_real = function ( \WP_Post $post ) {
 		return 'revision' !== $post->post_type && 'auto-draft' !== $post->post_status && ! State::is_internal( $post );
@@ -473,7 +520,6 @@ if ( ! wp_installing() || is_multisite() ) {
 				Outbox::record( $hook, null, Sieve::sift( (string) $hook, $names, $args ) );
 			} );
 		}
-		on( 'shutdown', array( Outbox::class, 'catch_up' ), PHP_INT_MAX );
 		if ( $settings['post_to'] ) {
 			post_in_the_background( $settings['post_to'] );
 		}

@@ -97,10 +97,14 @@ def _coerced(cls: type[Event], args: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _readings(value: Any) -> Iterator[Any]:
-    """PHP has ids as text or numbers, an empty map as a list, and false or "" for nothing."""
+    """PHP has ids as text or numbers, an empty map as a list, a list with gaps as a map, and
+    false or "" for nothing.
+    """
     yield value
     if value == []:
         yield {}
+    elif isinstance(value, dict) and all(map(str.isdecimal, value)):
+        yield list(value.values())
     elif value is False or value == "":
         yield None
     elif type(value) in (int, float):
