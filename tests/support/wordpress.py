@@ -1,6 +1,7 @@
 """A throwaway WordPress from Debian's packages. It sends no mail, and reaches only loopback."""
 
 import json
+import re
 import shutil
 import subprocess
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import make_url
 
-from .databases import autocommit_engine
+from .databases import autocommit_engine, fresh_database
 from .waiting import wait_until
 
 PACKAGE = Path("/usr/share/wordpress")
@@ -21,7 +22,7 @@ foreach ( json_decode( file_get_contents( __DIR__ . '/constants.json' ) ) as $na
     define( $name, $value );
 }
 $table_prefix = 'wp_';
-$_SERVER += array( 'HTTP_HOST' => '127.0.0.1', 'SERVER_NAME' => '127.0.0.1' );
+$_SERVER += array_fill_keys( array( 'HTTP_HOST', 'SERVER_NAME', 'REMOTE_ADDR' ), '127.0.0.1' );
 define( 'WP_HOME', "http://$_SERVER[HTTP_HOST]" );
 define( 'WP_SITEURL', WP_HOME );
 require_once ABSPATH . 'wp-includes/plugin.php';
@@ -34,6 +35,10 @@ add_filter( 'pre_http_request', function ( $reply, $args, $url ) {
 }, 10, 3 );
 require_once ABSPATH . 'wp-settings.php';
 """
+# wp-cron.php loads WordPress only if ABSPATH is not yet defined.
+_FIRST = """<?php
+basename( $_SERVER['SCRIPT_NAME'] ) === 'wp-cron.php' || define( 'ABSPATH', __DIR__ . '/' );
+"""
 _INSTALL = f"""
 require ABSPATH . 'wp-admin/includes/upgrade.php';
 wp_install( 'Test', 'admin', 'admin@example.org', false, '', '{ADMIN_PASSWORD}' );
@@ -44,6 +49,22 @@ def missing():
     """The Debian packages that are still needed."""
     found = {"php-cli php-mysql": shutil.which("php"), "wordpress": PACKAGE.is_dir()}
     return " ".join(name for name, is_there in found.items() if not is_there)
+
+
+@contextmanager
+def installed(server_url):
+    """A site in a fresh database of that MariaDB. Without WordPress, the test is skipped."""
+    import pytest  # which the benchmarks do without
+
+    if packages := missing():
+        pytest.skip(f"no WordPress: install {packages}")
+    with fresh_database(server_url) as url, WordPress(url) as site:
+        yield site
+
+
+def stored(app):
+    """Its events, oldest first."""
+    return [record.event for record in reversed(app.events.list(limit=None))]
 
 
 class WordPress:
@@ -90,6 +111,10 @@ class WordPress:
             result = connection.exec_driver_sql(statement, values)
             return result.all() if result.returns_rows else None
 
+    def outbox(self):
+        """The payloads that are waiting."""
+        return [row.payload for row in self.sql("SELECT payload FROM wp_ensue_outbox ORDER BY id")]
+
     def define(self, **constants):
         """As in wp-config.php."""
         self.constants |= constants
@@ -97,25 +122,31 @@ class WordPress:
 
     @contextmanager
     def serve(self):
-        """Yields the address of the site's pages."""
+        """Yields an HTTP client for the site's pages."""
+        import httpx
+
         log = self.directory / "server.log"
         command = [*self._command(), "-S", "127.0.0.1:0", "-t", self.directory]
         with log.open("w") as output, subprocess.Popen(command, stderr=output) as server:
             try:
                 wait_until(lambda: ") started" in log.read_text())
-                yield "http://" + log.read_text().partition("(http://")[2].partition(")")[0]
+                address = re.search(r"http://[\d.:]+", log.read_text())[0]
+                with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                    yield client
             finally:
                 server.kill()
 
     def _lay_out(self):
         """The package's own wp-config.php is passed over, since ABSPATH is here."""
         for entry in PACKAGE.glob("[!.]*"):
-            if entry.name not in ("wp-config.php", "wp-content"):
+            if entry.is_file():
+                shutil.copy(entry, self.directory)
+            elif entry.name != "wp-content":
                 (self.directory / entry.name).symlink_to(entry)
         self.plugins = self.directory / "wp-content" / "mu-plugins"
         self.plugins.mkdir(parents=True)
         (self.directory / "wp-config.php").write_text(_CONFIG)
-        (self.directory / "first.php").write_text("<?php define( 'ABSPATH', __DIR__ . '/' );")
+        (self.directory / "first.php").write_text(_FIRST)
         url, self.constants = make_url(self.url), {}
         self.define(
             DB_NAME=url.database,

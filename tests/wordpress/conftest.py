@@ -2,10 +2,11 @@ import os
 
 import pytest
 
+from ensue import App
+from ensue.wordpress import Site
 from support import shared
-from support.databases import fresh_database
 from support.servers import MariaDB
-from support.wordpress import WordPress, missing
+from support.wordpress import installed
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +25,25 @@ def mariadb(request):
 @pytest.fixture
 def wordpress(mariadb):
     """A new site. Its `url` is that of its database."""
-    if packages := missing():
-        pytest.skip(f"no WordPress: install {packages}")
-    with fresh_database(mariadb) as url, WordPress(url) as site:
+    with installed(mariadb) as site:
         yield site
+
+
+@pytest.fixture
+def connect(wordpress, tmp_path):
+    """Installs the plugin, and returns an app that reads its outbox.
+
+    `hooks` gives each forwarded hook its event class, or its arguments' names.
+    """
+    app = App(f"sqlite:///{tmp_path / 'connected.db'}")
+
+    def connect(hooks=(), **options):
+        site = Site(wordpress.url, **options)
+        for hook, how in dict(hooks).items():
+            site.forward(hook, args=how) if isinstance(how, str) else site.forward(hook, how)
+        app.include(site)
+        wordpress.install_plugin(site.plugin())
+        return app
+
+    yield connect
+    app.close()
