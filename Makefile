@@ -9,6 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 .PHONY: test lint demo bench
 
 test: lint
+	@$(BIN)/python -m compileall -q src  # once, not in each of the many processes that tests start
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/.with-lint

@@ -196,6 +196,7 @@ def test_filters(queue, bring):
     queue.install()
     for hook, group in [("a", "x"), ("a", "y"), ("b", "x"), ("c", "x"), ("it's", None)]:
         queue.add(hook, group=group)
+    assert not bring(hooks=["IT'S"], dry_run=True).hooks
     assert bring(hooks=["it's"], dry_run=True).hooks == {"it's"}
     assert bring(groups=["x"], dry_run=True).hooks == {"a", "b", "c"}
     assert bring(hooks=["a", "b"], groups=["x"], move=True).moved == 2

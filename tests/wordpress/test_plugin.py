@@ -103,7 +103,7 @@ def test_a_huge_post_is_cut_and_invalid_text_is_replaced(wordpress, connect):
     """)
     long, huge, odd = taken(app)
     assert long.post.new.content == "x" * 700_000
-    assert (huge.post.new.title, huge.post.new.content) == ("Huge", "é" * 30_000 + "[cut]")
+    assert (huge.post.new.title, huge.post.new.content) == ("Huge", "é" * 33_333 + "[cut]")
     assert odd.args == {"text": "a\ufffd\x00b", "map": {"k\ufffd": None}}
 
 

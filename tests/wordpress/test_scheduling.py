@@ -2,14 +2,15 @@
 
 import asyncio
 import hashlib
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
+from tempfile import TemporaryDirectory
 
 import pytest
 
 import ensue
 from ensue.errors import ConfigurationError, InvalidPayload, SchemaMismatch
-from ensue.testing import isolated
+from ensue.testing import Isolated, isolated
 from ensue.wordpress import Site
 from support import scheduler
 from support.proxy import proxied
@@ -26,10 +27,9 @@ def queue(mariadb):
 
 @contextmanager
 def connected(url):
-    app, site = ensue.App(), Site(url, outbox=False)
-    app.include(site)
-    with isolated(app) as t:
-        yield site.actions, t
+    with TemporaryDirectory() as folder, closing(ensue.App(f"sqlite:///{folder}/a.db")) as app:
+        app.include(site := Site(url, outbox=False))
+        yield site.actions, Isolated(app, f"sqlite:///{folder}/a.db")
 
 
 @pytest.fixture
@@ -188,3 +188,12 @@ def test_an_unknown_schema_is_not_written_to(queue, actions, t):
     with pytest.raises(SchemaMismatch, match="Upgrade Ensue"):
         t.drain()
     assert queue.rows() == []
+
+
+def test_an_isolated_app_leaves_the_real_site_alone(queue, connection):
+    queue.install()
+    actions, real = connection
+    with isolated(real.app) as t:
+        actions.enqueue_async("sync")
+        assert t.drain() == 1
+    assert not queue.rows()

@@ -166,3 +166,39 @@ def test_ordinary_data_survives_beside_secrets(wordpress, connect):
         "note": "Sent [removed] and [removed]",
     }
     assert query == {"names": ["page"]}
+
+
+def test_secrets_are_found_however_they_are_named(wordpress, connect):
+    wordpress.php("")
+    app = connect({"added_option": "a,b", "added_user_meta": "a,b,c,d", "sent": "data"}, events=[])
+    wordpress.php(r"""
+        add_option( 'stripe.secret_key', 'leak' );
+        add_user_meta( 1, 'API Key', 'leak' );
+        do_action( 'sent', array(
+            'SMTPPass' => 'leak', 'AWSKey' => 'leak', 'dbpass' => 'leak', 'userpwd' => 'leak',
+            'consumerkey' => 'leak', 'sessionid' => 'leak',
+            array( 'name' => 'account[password]', 'value' => 'leak' ),
+            array( 'label' => 'Password', 'value' => 'leak' ),
+            'user[password]=leak', 'a=1&user%5Bpassword%5D=leak', 'https://x.example/#token=leak',
+            'X-Api-Key: leak', '<password>leak</password>',
+        ) );
+    """)
+    app.drain()
+    assert len(stored(app)) == 3
+    assert "leak" not in str(stored(app))
+
+
+def test_a_value_that_only_looks_like_a_secrets_name_hides_nothing(wordpress, connect):
+    app = connect({"sold": "item,qty", "signup_done": "email", "bulk": "id,rows"}, events=[])
+    wordpress.php("""
+        $_COOKIE['comment_author_email_1'] = 'customer-17@example.org';
+        do_action( 'sold', 'key-ring', 2 );
+        do_action( 'signup_done', 'customer-17@example.org' );
+        do_action( 'bulk', 7, array_fill( 0, 15000, str_repeat( 'x', 500 ) ) );
+    """)
+    app.drain()
+    assert [event.args for event in stored(app)] == [
+        {"item": "key-ring", "qty": 2},
+        {"email": "customer-17@example.org"},
+        {"id": 7, "rows": "[cut]"},
+    ]

@@ -142,7 +142,9 @@ def _sum_up(work: "Import") -> None:
     total = output.counted(summary.imported.total(), "action")
     output.say(f"{'Would import' if would else 'Imported'} {total}{f': {kinds}' if kinds else ''}.")
     if summary.already or summary.left:
-        output.say(f"{summary.already:,} were imported before, and {summary.left:,} left alone.")
+        output.say(f"{summary.already:,} were here already, and {summary.left:,} left alone.")
+    elif work.hooks and not summary.imported:
+        output.say("No action matches. A hook must be in its exact letter case.")
     if summary.moved:
         output.say(f"{'Would cancel' if would else 'Canceled'} {summary.moved:,} on the site.")
     if summary.hooks and not work.move:

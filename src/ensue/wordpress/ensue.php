@@ -122,10 +122,11 @@ final class State {
 
 /** Copies a forwarded hook's arguments as plain values, without their secrets. */
 final class Sieve {
-	const NAME = '/pass(?:w|phrase|code)|secret(?!ar)|token|credential|cookie|authoriz|(?:api|access|private|license)keys?|adminhash|newuseremail|wpnonce|card_?num|(?<![a-z])(?:pass|pwd|pw|keys?|hash(?:ed|es)?|salts?|nonce|auth|authenticate|signature|session|cvv|cvc|otp|pin)(?![a-z])/';
+	const NAME = '/pass(?:w|phrase|code)|secret(?!ar)|token|credential|cookie|authoriz|(?:api|access|private|license|auth|consumer|client|site|app|aws|ssh)keys?|(?:smtp|db|ftp|user|admin|mail)pass|pwd|sess(?:ion)?id|adminhash|newuseremail|wpnonce|card_?num|(?<![a-z])(?:pass|pw|keys?|hash(?:ed|es)?|salts?|nonce|auth|authenticate|signature|session|cvv|cvc|otp|pin)(?![a-z])/';
 	/** These pass passwords and keys as bare text, though their names do not say so. */
-	const HOOK  = '/signup|^wpmu_activate|new_(?:user|blog|site)_notif|welcome|invited?_user|user_request|user_confirmed|recovery_mode|installed_email|wp_mail|phpmailer|^xmlrpc_call|^query$|^log_query|^sanitize_(?:text|key)|^esc_|_escape$|^pre_kses/';
-	const LABEL = '/^(?:meta_key|key|option_name|option|name|id)$/';
+	const HOOK  = '/^after_signup_|^wpmu_(?:signup|activate|welcome)|^signup_(?:user|site)_meta|^update_welcome_|new_(?:user|blog|site)_notif|invited?_user|user_request|user_confirmed|recovery_mode|installed_email|wp_mail|phpmailer|^xmlrpc_call|^query$|^log_query|^sanitize_(?:text|key)|^esc_|_escape$|^pre_kses/';
+	const LABEL = '/^(?:meta_key|key|option_name|option|setting|field|label|name|id)$/';
+	const VALUE = array( 'value', 'meta_value', 'option_value' );
 	const HASH  = '/\$(?:P|H|wp|2[abxy]|argon2\w*|generic)\$\S{20}/';
 
 	private $known = array();
@@ -137,7 +138,7 @@ final class Sieve {
 		$args       = array_values( $args );
 		$sieve      = new self( $args );
 		$no_text    = self::is_secret( $hook ) || preg_match( self::HOOK, $hook );
-		$has_label  = preg_match( '/_(?:option|meta|metadata|transient)$/', $hook );
+		$has_label  = preg_match( '/(?:option|meta|metadata|transient|setting)$/', $hook );
 		$in_setting = 'pre_update_option' === $hook && self::names_secret( $args[1] ?? null );
 		$sifted     = array();
 		foreach ( $args as $place => $value ) {
@@ -150,7 +151,8 @@ final class Sieve {
 				$sifted[ $name ] = $value;
 			}
 			// As in updated_option( 'stripe_secret', $old, $new ).
-			$in_setting = $in_setting || self::names_secret( $value );
+			$may_name   = $has_label || ( 'id' !== $name && preg_match( self::LABEL, $name ) );
+			$in_setting = $in_setting || ( $may_name && self::names_secret( $value ) );
 		}
 		unset( $sifted['_'] );
 		foreach ( $sifted as $name => $value ) {
@@ -164,8 +166,10 @@ final class Sieve {
 		foreach ( array( 'DB_PASSWORD', 'ENSUE_SECRET', 'AUTH_KEY', 'AUTH_SALT', 'SECURE_AUTH_KEY', 'SECURE_AUTH_SALT', 'LOGGED_IN_KEY', 'LOGGED_IN_SALT', 'NONCE_KEY', 'NONCE_SALT' ) as $constant ) {
 			$this->remember( defined( $constant ) ? constant( $constant ) : null );
 		}
-		foreach ( $_COOKIE as $value ) {
-			$this->remember( $value, 20 );
+		foreach ( $_COOKIE as $name => $value ) {
+			if ( preg_match( '/^wordpress|^wp-|sess/i', $name ) || self::is_secret( $name ) ) {
+				$this->remember( $value, 20 );
+			}
 		}
 		foreach ( array_merge( $args, wp_unslash( array( $_POST, $_GET ) ) ) as $value ) {
 			if ( is_array( $value ) || is_object( $value ) ) {
@@ -175,11 +179,11 @@ final class Sieve {
 	}
 
 	private static function is_secret( $name ) {
-		return (bool) preg_match( self::NAME, strtolower( preg_replace( '/(?<=[a-z])(?=[A-Z])/', '_', (string) $name ) ) );
+		return (bool) preg_match( self::NAME, strtolower( preg_replace( '/(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])/', '_', (string) $name ) ) );
 	}
 
 	private static function names_secret( $value ) {
-		return is_string( $value ) && preg_match( '/^[\w-]{1,191}$/', $value ) && self::is_secret( $value );
+		return is_string( $value ) && strlen( $value ) <= 191 && substr_count( $value, ' ' ) < 4 && self::is_secret( $value );
 	}
 
 	private function whole( $value, $no_text ) {
@@ -235,13 +239,13 @@ final class Sieve {
 	}
 
 	private function copy_array( array $values, $no_text, $depth ) {
-		$is_pair   = array_intersect_key( $values, array_flip( array( 'value', 'meta_value', 'option_value' ) ) );
+		$is_pair   = array_intersect_key( $values, array_flip( self::VALUE ) );
 		$labels    = $is_pair ? preg_grep( self::LABEL, array_keys( $values ) ) : array();
 		$of_secret = array_filter( array_intersect_key( $values, array_flip( $labels ) ), array( self::class, 'names_secret' ) );
 		$copy      = array();
 		foreach ( $values as $name => $value ) {
-			if ( ! in_array( $name, $labels, true ) && ( $of_secret || self::is_secret( $name ) ) ) {
-				$this->remember( $value );
+			if ( ( $of_secret && in_array( $name, self::VALUE, true ) ) || ( self::is_secret( $name ) && ! in_array( $name, $labels, true ) ) ) {
+				$this->remember( $value, 'key' === $name ? 12 : 6 ); // A short one may be any word.
 			} else {
 				$value = $this->copy( $value, $no_text, $depth + 1 );
 				// Sessions and recovery keys are filed under their tokens.
@@ -266,14 +270,15 @@ final class Sieve {
 		}
 		$text = preg_replace_callback(
 			array(
-				'/(?:^|(?<=[?&;\s]))([\w-]{1,60})(=)[^&\s"\'<]+/',
+				'/(?:^|(?<=[?&#;\s]))((?:[\w\[\].-]|%5[BD]){1,80})(=)[^&\s"\'<]+/',
 				'/(?<=%3F|%26)([\w-]{1,60})(%3D)[^&\s"\'<]+?(?=%26|[&\s"\'<]|$)/i',
-				'/^(password|token|authorization|cookie)(: *)[^\r\n]+/im',
+				'/^(password|token|authorization|cookie|\w{1,30}-[\w-]{1,60})(: *)[^\r\n]+/im',
+				'/(<[\w:-]{1,60})(>)[^<]+(?=<\/)/',
 				'/(:\/\/[^\s:\/@]{0,100})(:)[^\s\/@]+(?=@)/',
 			),
 			function ( $found ) {
 				list( , $name, $separator ) = $found;
-				return ':' === $separator || self::is_secret( $name ) ? $name . $separator . '[removed]' : $found[0];
+				return 0 === strpos( $name, '://' ) || self::is_secret( rawurldecode( $name ) ) ? $name . $separator . '[removed]' : $found[0];
 			},
 			$text
 		);
@@ -324,11 +329,15 @@ final class Outbox {
 			'blog_id' => get_current_blog_id(),
 			'time'    => microtime( true ),
 		);
-		foreach ( array( self::LARGEST_ROW, 60000, 1000, 0 ) as $longest ) {
-			$row['args'] = (object) ( $longest ? self::shortened( $args, $longest ) : array() );
-			$payload     = json_encode( $row, JSON_INVALID_UTF8_SUBSTITUTE | JSON_PARTIAL_OUTPUT_ON_ERROR | JSON_UNESCAPED_SLASHES );
+		for ( $longest = self::LARGEST_ROW; ; $longest = intdiv( $longest, 12 ) ) {
+			$row['args'] = (object) self::shortened( $args, max( $longest, 100 ) );
+			$payload     = self::json( $row );
 			if ( strlen( $payload ) <= self::LARGEST_ROW ) {
 				break;
+			}
+			if ( $longest < 100 ) {
+				$sizes                                         = array_map( 'strlen', array_map( array( self::class, 'json' ), $args ) );
+				$args[ array_search( max( $sizes ), $sizes ) ] = '[cut]';
 			}
 		}
 		$sql = $wpdb->prepare( 'INSERT INTO ' . self::table() . ' (uid, hook, payload) VALUES (%s, %s, %s)', bin2hex( random_bytes( 16 ) ), $hook, $payload );
@@ -348,6 +357,10 @@ final class Outbox {
 	public static function in_transaction() {
 		global $wpdb;
 		return false === $wpdb->query( 'SET TRANSACTION READ WRITE' );
+	}
+
+	private static function json( $value ) {
+		return json_encode( $value, JSON_INVALID_UTF8_SUBSTITUTE | JSON_PARTIAL_OUTPUT_ON_ERROR | JSON_UNESCAPED_SLASHES );
 	}
 
 	private static function shortened( array $args, $longest ) {

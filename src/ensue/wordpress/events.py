@@ -63,7 +63,7 @@ class UserUpdated(WordPressEvent, name="wordpress.UserUpdated"):
 
 
 class PostSaved(WordPressEvent, name="wordpress.PostSaved"):
-    """Of any type but a revision. A new post has no `old`."""
+    """Not of a revision, an auto-draft or an attachment. A new post has no `old`."""
 
     post: Change[Post | None]
 

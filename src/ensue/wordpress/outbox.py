@@ -45,7 +45,7 @@ class Outbox:
         """Of forwarded hooks."""
 
     def read(self, wiring: Wiring, tables: Tables) -> bool:
-        """Moves a batch across, and returns whether there was one.
+        """Moves a batch across, and returns whether it was a full one.
 
         Rows are deleted once they are safe with us. A cursor would skip one that commits late.
         """
@@ -61,7 +61,7 @@ class Outbox:
         rows = tables.read(lambda tx: tx.select(Select(table, "id, uid, hook, payload"), ids))
         self.store(wiring, [Row(*row[1:]) for row in sorted(map(tuple, rows))])
         tables.run(lambda tx: tx.change(Delete(table), [row[0] for row in rows]))
-        return True
+        return len(ids) == _MOST_ROWS or room <= 0
 
     def store(self, wiring: Wiring, rows: Sequence[Row]) -> None:
         arrivals = list(map(self._arrival, rows))

@@ -56,8 +56,9 @@ class Query:
         self._params |= {f"slug_{i}": slug for i, slug in enumerate(groups)}
         self._source = f"""{layout.table("actions")} AS a FORCE INDEX (PRIMARY)
             LEFT JOIN {layout.table("groups")} AS g ON g.group_id = a.group_id WHERE TRUE"""
-        for column in ("hook", "slug"):
-            if names := [f":{name}" for name in self._params if name.startswith(column)]:
+        # PHP's hook names are exact, and its groups are not.
+        for kind, column in (("hook", "CAST(hook AS BINARY)"), ("slug", "slug")):
+            if names := [f":{name}" for name in self._params if name.startswith(kind)]:
                 self._source += f" AND {column} IN ({', '.join(names)})"
 
     def count(self, tx: Transaction, statuses: str) -> int:
