@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Unpack
 
@@ -64,7 +64,7 @@ class App(Module):
         if type(max_depth) is not int or max_depth < 1:
             raise ConfigurationError(f"max_depth is a whole number from 1, not {max_depth!r}.")
         super().__init__(name)
-        self._database = Database(database, migrate=migrate)
+        self._database = self._open(database, migrate)
         self._attach(Wiring(self._database, max_payload, retention or Retention(), max_depth))
         self._core = self._wired.core
         self.bus = self._wired.bus
@@ -77,6 +77,9 @@ class App(Module):
         self.sagas = Sagas(self._core)
         self.subscriptions = Subscriptions(self._core)
         self.events = Events(self._core, self._wired.publisher)
+
+    def _open(self, source: str | URL | Engine | None, migrate: bool) -> Database:
+        return Database(source, migrate=migrate)
 
     def _attach(self, wiring: Wiring) -> None:
         if self._wiring not in (None, wiring):
@@ -101,7 +104,10 @@ class App(Module):
 
         Returns how many attempts it made.
         """
-        worker = Worker(self._core, drain_settings(options), Until.NOTHING_IN_FLIGHT)
+        return self._drain(drain_settings(options), None)
+
+    def _drain(self, settings: Settings, on_error: Callable[[BaseException], object] | None) -> int:
+        worker = Worker(self._core, settings, Until.NOTHING_IN_FLIGHT, on_error=on_error)
         worker.run()
         return worker.attempts
 

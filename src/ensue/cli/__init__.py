@@ -8,13 +8,13 @@ from ensue.cli.text import line, lines
 from ensue.errors import EnsueError
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     from ensue.cli.root import run  # worker processes import this package, and need no Typer
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal is UTF-8
     try:
-        run(sys.argv[1:])
+        run(sys.argv[1:] if arguments is None else arguments)
     except EnsueError as error:
         sys.exit(f"Error: {line(error)}")
     except Exception as error:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ensue.cli import enqueue, output, process
+from ensue.cli import enqueue, logs, output
 from ensue.cli.filters import with_filters
 from ensue.cli.options import (
     Before,
@@ -93,7 +93,7 @@ def run(context: typer.Context, job_id: Id, json: Json = False) -> None:
 
     with output.reserved(json):
         app = own_app(context)
-        process.configure_logging(None)
+        logs.configure(None)
         job = run_one(app._core, read_id(job_id))
     if json:
         output.as_json(job)

@@ -1,42 +1,40 @@
-"""Setting up a process of `ensue worker`: its app and its log output."""
+"""Setting up a process of `ensue worker`, and starting it again when the code changes."""
 
-import logging
+import shlex
 import sys
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from ensue.cli import logs
 from ensue.cli.target import Target
-from ensue.cli.text import lines
+from ensue.cli.text import line
+from ensue.extras import extra
 
 if TYPE_CHECKING:
     from ensue.jobs.core import Core
 
-_FORMAT = logging.Formatter("%(asctime)s %(levelname)s %(name)s[%(process)d]: %(message)s")
 
-
-class _Harmless(logging.Formatter):
-    def __init__(self, inner: logging.Formatter) -> None:
-        super().__init__()
-        self._inner = inner
-
-    def format(self, record: logging.LogRecord) -> str:
-        return lines(self._inner.format(record), indent="  ")
-
-
-def load(target: Target, log_level: int | None) -> "Core":
+def load(target: Target, log_level: int | None, as_json: bool) -> "Core":
     try:
         return target.app()._core
     finally:
-        configure_logging(log_level)
+        logs.configure(log_level, as_json=as_json)
 
 
-def configure_logging(level: int | None) -> None:
-    """Handlers and formats that the app has set up are kept."""
-    root = logging.root
-    if not root.handlers:
-        root.addHandler(logging.StreamHandler())
-    # However quiet the terminal is, a job's log gets its handler's INFO lines.
-    root.setLevel(min(root.level, logging.INFO, level or logging.INFO))
-    for handler in root.handlers:
-        if getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
-            handler.setFormatter(_Harmless(handler.formatter or _FORMAT))
-            handler.setLevel(level or handler.level)
+def reload_on_change(directory: Path, grace: float) -> None:
+    """Runs this same command without --reload. If that fails, it waits for the next change."""
+    with extra("reload"):
+        from watchfiles import PythonFilter, run_process
+
+    def announce(changes: set[tuple[Any, str]]) -> None:
+        print(line(f"{min(path for _, path in changes)} has changed."), file=sys.stderr)
+
+    command = [sys.executable, *(each for each in sys.orig_argv[1:] if each != "--reload")]
+    run_process(
+        directory,
+        target=shlex.join(command),
+        target_type="command",
+        watch_filter=PythonFilter(),
+        callback=announce,
+        sigint_timeout=int(grace) + 15,
+    )

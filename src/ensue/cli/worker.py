@@ -30,6 +30,11 @@ class Level(StrEnum):
     CRITICAL = "critical"
 
 
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
 def worker(
     context: typer.Context,
     processes: Annotated[int, typer.Option(help="How many processes run jobs.")] = 1,
@@ -61,6 +66,10 @@ def worker(
     log_level: Annotated[
         Level | None, typer.Option(case_sensitive=False, help="By default, info.")
     ] = None,
+    log_format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.TEXT,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="For development: restart when a .py file changes.")
+    ] = False,
 ) -> None:
     """Run jobs until stopped. Durations are seconds, or as in 90s, 5m, 2h."""
     from ensue.worker.loop import Until
@@ -81,7 +90,11 @@ def worker(
         max_memory=max_memory,
     )
     level = logging.getLevelNamesMapping()[log_level.name] if log_level else None
-    load = partial(process.load, Target.find(context.obj), level)
+    target = Target.find(context.obj)
+    if reload:
+        process.reload_on_change(target.directory, settings.grace)
+        return
+    load = partial(process.load, target, level, log_format is Format.JSON)
     core = load()
     with closing(core.database):
         until = Until.NOTHING_DUE if burst else Until.STOPPED

@@ -109,7 +109,7 @@ class Dispatcher:
     ) -> Sending:
         """Checks a command, as a child of the job that is running here."""
         payload, info = self._encode(command), command.__ensue__
-        parent_id, cause = origin()
+        parent_id, cause = origin("send", info.name)
         fields = msgspec.structs.asdict((cause.after_waiting() if delay else cause).with_meta(meta))
         context = Header(
             **fields, revision=info.version, key=key, expected=expected_version

@@ -148,7 +148,9 @@ class Publisher:
         priority: int | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> list[Draft]:
-        job_id, cause = origin()
+        if not events:
+            return []
+        job_id, cause = origin("publish", type(events[0]).__name__)
         context, limit = cause.with_meta(meta).encode(), self._core.max_payload
         return [
             Draft(

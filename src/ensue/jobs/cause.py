@@ -19,6 +19,8 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     """How many events lie between it and the start of its chain."""
     deaths: int = 0
     """How many of those announced a dead letter."""
+    trace: dict[str, str] = {}
+    """The headers that carry OpenTelemetry's context."""
 
     def with_meta(self, meta: Mapping[str, Any] | None) -> "Cause":
         if not meta:
@@ -32,7 +34,7 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     def through(self, event_id: int) -> "Cause":
         """What an event with this cause hands down to its subscribers."""
         first = self.correlation_id or event_id
-        return Cause(self.meta, first, event_id, self.depth + 1, self.deaths)
+        return Cause(self.meta, first, event_id, self.depth + 1, self.deaths, self.trace)
 
     def after_waiting(self) -> "Cause":
         """A chain that takes its time is no runaway."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from contextvars import ContextVar
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 MOST_LINES, LONGEST_LINE = 1000, 8000
 
 current_run: ContextVar[Run | None] = ContextVar("run", default=None)
+tracers: list[Callable[[str, str], dict[str, str]]] = []
+"""Once tracing is on: takes what is being done, and gives the headers for it to carry."""
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -130,7 +133,10 @@ def current_job() -> JobContext:
     raise InvalidState("No job is running here. current_job() works inside a worker's handler.")
 
 
-def origin() -> tuple[int | None, Cause]:
-    """The job that is running here, if any, and what it hands down."""
+def origin(verb: str = "", name: str = "") -> tuple[int | None, Cause]:
+    """The job that is running here, if any, and what it hands down to what is being made."""
     run = current_run.get()
-    return (None, NO_CAUSE) if run is None else (run.id, run.handler.cause(run))
+    job_id, cause = (None, NO_CAUSE) if run is None else (run.id, run.handler.cause(run))
+    if tracers and (trace := tracers[0](verb, name)):
+        cause = msgspec.structs.replace(cause, trace=trace)
+    return job_id, cause

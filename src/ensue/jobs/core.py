@@ -62,6 +62,8 @@ class Core:
         self.watchers: list[Callable[[Transaction, Sequence[Ties], str], None]] = []
         """Told of deaths, cancellations and retries, and of `watched` handlers' successes."""
         self.wrappers: list[Callable[[JobContext], AbstractContextManager[object]]] = []
+        self.thread_endings: list[Callable[[], object]] = []
+        """Called by each of a worker's handler threads as it ends."""
         self.lifespans: list[Callable[[], Any]] = []
 
     def register(self, handler: Handler) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ensue.errors import ConfigurationError
 from ensue.jobs.cause import NO_CAUSE
-from ensue.jobs.context import current_run, origin
+from ensue.jobs.context import current_run, origin, tracers
 from ensue.jobs.core import Core
 from ensue.jobs.handler import Handler
 from ensue.jobs.lifecycle import JOB_STORED
@@ -61,8 +61,8 @@ class Template:
         that are given as `waiting` skip admission, so the caller must advance their serial keys.
         """
         shape, params = self._plain, self._params
-        if each or self._meta or current_run.get():
-            parent_id, cause = origin()
+        if each or self._meta or current_run.get() or tracers:
+            parent_id, cause = origin("enqueue", self.name)
             if self._timing is not _NOW:
                 cause = cause.after_waiting()
             inherited = {"parent_id": parent_id, "context": cause.with_meta(self._meta).encode()}

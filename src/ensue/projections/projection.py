@@ -93,7 +93,7 @@ class Projector(Handler):
         """
         start, head = self._lock(tx), tx.value(HEAD)
         try:
-            with tx.connection.begin_nested():
+            with tx.savepoint():
                 reached = self._apply(tx, start, head, perf_counter() + _SECONDS_PER_TRANSACTION)
         except _FailedAt as failure:
             if failure.position <= start + 1 or tx.connection.invalidated:

@@ -31,8 +31,7 @@ class Database:
         self._ambient: ContextVar[Ambient | None] = ContextVar("transaction", default=None)
         self._declarations: list[Work[None]] = []
         self._revision, self._prepared_revision = 0, -1
-        self.is_throwaway = False
-        """Whether a test has put another database in its place."""
+        self._is_redirected = False
         self.closers: list[Callable[[], None]] = []
         self.wakers: list[Callable[[], None]] = []
         """Called when this process has committed new work."""
@@ -44,6 +43,11 @@ class Database:
                 url = self._url or urls.parse(urls.default_url())
                 self._pool = self._pool or Pool(url, self._engine)
         return self._pool
+
+    @property
+    def is_throwaway(self) -> bool:
+        """Whether a test has put another database in the real one's place."""
+        return self._is_redirected
 
     @property
     def ambient(self) -> Ambient | None:
@@ -59,7 +63,7 @@ class Database:
         if tx is not None:
             if ambient := self.ambient:
                 ambient.permit()
-            joined = join(self.pool.dialect, tx)
+            joined = join(self.pool, tx)
             if self._prepared_revision != self._revision:
                 if joined.blocks_other_connections:
                     for step in self._set_up():  # not remembered: the caller may roll it back
@@ -117,7 +121,7 @@ class Database:
     def borrowing(self, tx: object) -> Iterator[None]:
         """Makes the caller's transaction the ambient one, for code that is not handed `tx`."""
         self.run(lambda _: None, tx)  # for the set-up, which ambient calls take as done
-        borrowed = Ambient(self.pool.dialect, join(self.pool.dialect, tx).connection)
+        borrowed = Ambient(self.pool.dialect, join(self.pool, tx).connection)
         try:
             with self.joining(borrowed):
                 yield
@@ -129,7 +133,7 @@ class Database:
         """Begins a transaction to be `joining`, or a savepoint in the ambient one."""
         if outer := self.ambient:
             outer.dialect.adopt(outer.connection, writing=True)
-            with outer.connection.begin_nested():
+            with outer.savepoint():
                 yield outer
             return
         shared, succeeded = self.begin(), False
@@ -163,14 +167,14 @@ class Database:
     @contextmanager
     def redirected(self, url: str) -> Iterator[None]:
         """Uses another database for a while."""
-        before = self._pool, self._migrate, self.is_throwaway
-        self.is_throwaway = True
+        before = self._pool, self._migrate, self._is_redirected
+        self._is_redirected = True
         self._pool, self._migrate, self._prepared_revision = Pool(urls.parse(url), None), True, -1
         try:
             yield
         finally:
             self.close()
-            self._pool, self._migrate, self.is_throwaway = before
+            self._pool, self._migrate, self._is_redirected = before
 
     def close(self) -> None:
         self._prepared_revision = -1

@@ -117,7 +117,7 @@ class Pool:
         try:
             yield
         except (self._driver_error, exc.DBAPIError, exc.TimeoutError, OSError) as error:
-            raise self._unavailable(error) from None
+            raise self.unavailable(error) from None
         except (TypeError, ValueError):
             if not self.dialect.url.query:
                 raise
@@ -143,7 +143,7 @@ class Pool:
                 if trouble == "unavailable":
                     links.close_idle()  # they are probably dead too
                     if attempt or tx.in_doubt or self.dialect.one_writer:
-                        raise self._unavailable(error) from None
+                        raise self.unavailable(error) from None
                 failure = error
             except EnsueError:
                 sound = not tx.began  # a refusal of ours need not cost a connection
@@ -152,7 +152,7 @@ class Pool:
                 links.give_back(link, keep=sound)  # closing rolls back, whatever its state
                 tx.end()
             sleep(random.uniform(0, 0.002 * 2**attempt))
-        raise self._unavailable(failure)
+        raise self.unavailable(failure)
 
     def watch(self, stop: Event) -> Iterator[None]:
         """Yields whenever there may be new work, from a connection of its own."""
@@ -163,7 +163,7 @@ class Pool:
         finally:
             link.close()
 
-    def _unavailable(self, error: BaseException) -> DatabaseUnavailable:
+    def unavailable(self, error: BaseException) -> DatabaseUnavailable:
         cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
         if password := self.dialect.url.password:
             cause = cause.replace(password, "***")

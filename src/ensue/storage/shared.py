@@ -24,24 +24,33 @@ class Shared(Ambient):
 
     def __init__(self, pool: Pool) -> None:
         with pool.connecting():
-            connection = pool.engine.connect()
+            connection = self._connect(pool)
         super().__init__(pool.dialect, connection)
         self.open, self._pool = True, pool
         self._session: Session | None = None
         self._turn = Lock()
         try:
-            self.dialect.take_turn()
-            self._turn.acquire()
+            self._take_turn()
             with pool.connecting():
-                if not self.dialect.one_writer:
-                    connection.execution_options(isolation_level="READ COMMITTED")
-                self._transaction = connection.begin()
+                self._begin()
                 self.dialect.adopt(connection, writing=True)
                 self._session_id = self.dialect.mark(self)
         except BaseException:
             self.close()
             raise
         event.listen(connection, "commit", self._refuse_early_commit)
+
+    def _connect(self, pool: Pool) -> Connection:
+        return pool.engine.connect()
+
+    def _begin(self) -> None:
+        if not self.dialect.one_writer:
+            self.connection.execution_options(isolation_level="READ COMMITTED")
+        self._transaction = self.connection.begin()
+
+    def _take_turn(self) -> None:
+        self.dialect.take_turn()
+        self._turn.acquire()
 
     @property
     def session(self) -> Session:

@@ -2,12 +2,15 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, ParamSpec, TypeVar
 
+from sqlalchemy.util import greenlet_spawn
+
+from ensue.storage.drivers import driver_of
 from ensue.storage.joined import async_target
 
 P = ParamSpec("P")
@@ -15,6 +18,9 @@ T = TypeVar("T")
 
 _block_thread: ContextVar[list[Executor] | None] = ContextVar("block_thread", default=None)
 """Emptied when the block ends, for the sake of tasks that outlive it."""
+
+hops: list[Callable[[Callable[..., Any]], Callable[..., Awaitable[Any]]]] = []
+"""A framework that keeps its connection on one thread adds its own way of getting there."""
 
 
 def _in_thread(call: Callable[..., T], *args: Any) -> asyncio.Future[T]:
@@ -28,6 +34,14 @@ async def off_loop(call: Callable[[Any], T], tx: object) -> T:
     """Awaits `call(tx)`: in a thread, or, as no thread may use an async session, through it."""
     if (target := async_target(tx)) is not None:
         return await target.run_sync(call)
+    if tx is not None and (driver := driver_of(tx)):
+        if driver.is_async:
+            return await greenlet_spawn(call, tx)
+        if driver.backend == "sqlite":  # which by default serves only the thread that opened it
+            return call(tx)
+    if hops and not _block_thread.get():
+        result: T = await hops[0](call)(tx)
+        return result
     return await _in_thread(call, tx)
 
 

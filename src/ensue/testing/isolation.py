@@ -10,7 +10,6 @@ from ensue.app import App, drain_settings
 from ensue.jobs.records import Job
 from ensue.messages import Event
 from ensue.times import Duration, microseconds, seconds
-from ensue.worker.loop import Until, Worker
 from ensue.worker.settings import WorkerOptions
 
 E = TypeVar("E", bound=Event)
@@ -29,12 +28,10 @@ class Isolated:
     def drain(self, *, raise_errors: bool = True, **options: Unpack[WorkerOptions]) -> int:
         """Runs all that is due, then raises the first error that a handler raised."""
         errors: list[BaseException] = []
-        settings = drain_settings(options)
-        worker = Worker(self.app._core, settings, Until.NOTHING_IN_FLIGHT, on_error=errors.append)
-        worker.run()
+        attempts = self.app._drain(drain_settings(options), errors.append)
         if errors and raise_errors:
             raise errors[0]
-        return worker.attempts
+        return attempts
 
     @overload
     def events(self, cls: type[E]) -> list[E]: ...

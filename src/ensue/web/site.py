@@ -1,6 +1,6 @@
 """The dashboard as an ASGI app: its routes, and what every request passes through."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from anyio import CapacityLimiter, move_on_after, to_thread
 from starlette.applications import Starlette
@@ -32,6 +32,7 @@ from ensue.web.pages import (
 from ensue.web.visit import Visit
 
 View = Callable[[Visit], Response]
+Hop = Callable[[View], Callable[[Visit], Awaitable[Response]]]
 
 _PATIENCE = 15
 
@@ -82,12 +83,19 @@ def dashboard(
             "The dashboard shows and changes every job, so it needs authorize=, a function that "
             "takes the request and returns whether to let it in."
         )
+    return build(app, authorize, read_only)
+
+
+def build(app: App, authorize: Authorize, read_only: bool, hop: Hop | None = None) -> Starlette:
+    """A host framework may have its own `hop` from a coroutine to the thread that runs a view."""
     background, threads = Background(), CapacityLimiter(8)  # not those that the host app shares
 
     def visit_of(request: Request) -> Visit:
         return Visit(app, request, background, read_only)
 
     async def answer(view: View, visit: Visit) -> Response:
+        if hop:
+            return await hop(view)(visit)
         if visit.request.method == "POST":
             return await to_thread.run_sync(view, visit, limiter=threads)
         with move_on_after(_PATIENCE):

@@ -44,6 +44,10 @@ class Attempts:
         except BaseException as error:  # sys.exit() in a handler ends only its job
             self.fail(run, error)
 
+    def leave_thread(self) -> None:
+        for tidy_up in self._core.thread_endings:
+            tidy_up()
+
     def _call(self, run: Run) -> None:
         arguments = _decode(run)
         if self._core.wrappers or self._wants(JOB_STARTED):

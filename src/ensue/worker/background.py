@@ -1,6 +1,7 @@
 """A worker in a thread of this process."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from threading import Thread
@@ -18,6 +19,7 @@ class BackgroundWorker:
     def __init__(self, core: Core, settings: Settings, until: Until = Until.STOPPED) -> None:
         self._core, self._settings, self._until = core, settings, until
         self._running: tuple[Worker, Future[int], Thread] | None = None
+        self._pid = 0
 
     def start(self) -> None:
         self._launch(None)()
@@ -27,9 +29,10 @@ class BackgroundWorker:
         if running := self._running:
             self._running = None
             worker, ended, thread = running
-            worker.stop()
-            thread.join()
-            ended.result()
+            if self._pid == os.getpid():  # a forked child has no copy of the thread
+                worker.stop()
+                thread.join()
+                ended.result()
 
     async def finished(self) -> int:
         """Waits until it ends by itself, and returns how many attempts it made."""
@@ -76,5 +79,5 @@ class BackgroundWorker:
 
         thread = Thread(target=run, name="ensue-worker", daemon=True)
         thread.start()
-        self._running = worker, ended, thread
+        self._running, self._pid = (worker, ended, thread), os.getpid()
         return wait_for_start

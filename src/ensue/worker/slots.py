@@ -124,6 +124,12 @@ class Slots:
         self._for_threads.put(run)
 
     def _serve(self) -> None:
+        try:
+            self._run_jobs()
+        finally:
+            self._attempts.leave_thread()
+
+    def _run_jobs(self) -> None:
         perform = self._attempts.perform
         while run := self._for_threads.get():
             while run and not run.handler.is_async:

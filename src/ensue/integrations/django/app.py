@@ -1,0 +1,95 @@
+"""An app on the Django project's database."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from asgiref.sync import async_to_sync, sync_to_async
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.signals import connection_created
+from django.dispatch import Signal
+from django.urls import URLPattern
+
+from ensue.app import App, drain_settings
+from ensue.codec import MAX_BYTES
+from ensue.events.runaways import MAX_DEPTH
+from ensue.integrations.django.connections import lent
+from ensue.integrations.django.database import DjangoDatabase
+from ensue.integrations.django.hygiene import closing_async_connections, fresh_connections
+from ensue.messages import Event
+from ensue.module import Module
+from ensue.retention import Retention
+from ensue.storage import twins
+from ensue.storage.database import Database
+from ensue.worker.in_place import drain_in_place
+from ensue.worker.settings import Settings, WorkerOptions
+
+made: list["DjangoApp"] = []
+django_tasks = Module()
+"""Those of Django's Tasks API. They may be defined before the project's app is."""
+
+
+class DjangoApp(App):
+    """`using` is an alias in DATABASES. Calls inside `atomic()` join it by themselves."""
+
+    def __init__(
+        self,
+        using: str = DEFAULT_DB_ALIAS,
+        *,
+        name: str | None = None,
+        migrate: bool = True,
+        max_payload: int = MAX_BYTES,
+        retention: Retention | None = None,
+        max_depth: int = MAX_DEPTH,
+    ) -> None:
+        self._django = DjangoDatabase(using, migrate=migrate)
+        super().__init__(
+            name=name, max_payload=max_payload, retention=retention, max_depth=max_depth
+        )
+        self._core.wrappers.append(fresh_connections)
+        self._core.thread_endings.append(connections.close_all)
+        self._core.lifespans.append(closing_async_connections)
+        twins.hops[:] = [sync_to_async]
+        connection_created.connect(self._guard_checkpoints)
+        made.append(self)
+
+    def bridge_signal(
+        self, signal: Signal, fn: Callable[..., Event | None], *, sender: Any = None
+    ) -> None:
+        """Publishes the event that `fn` makes of a signal, unless it returns None. It takes the
+        signal's arguments by name, as few as it likes. Loading fixtures publishes nothing.
+        """
+        parameters = inspect.signature(fn).parameters
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+        def publish(**given: Any) -> None:
+            wanted = given if takes_all else {k: v for k, v in given.items() if k in parameters}
+            if not given.get("raw") and (event := fn(**wanted)) is not None:
+                self.publish(event)
+
+        signal.connect(publish, sender=sender, weak=False)
+
+    def urls(self, *, permission: str | None = None, read_only: bool = False) -> list[URLPattern]:
+        """The dashboard, for `include()`. It admits active staff, with `permission` if given."""
+        from ensue.integrations.django.views import patterns
+
+        return patterns(self, permission, read_only)
+
+    async def adrain(self, **options: Unpack[WorkerOptions]) -> int:
+        if await sync_to_async(lambda: self._django.is_captive)():
+            return await sync_to_async(self._drain)(drain_settings(options), None)
+        return await super().adrain(**options)
+
+    def _open(self, source: object, migrate: bool) -> Database:
+        return self._django
+
+    def _drain(self, settings: Settings, on_error: Callable[[BaseException], object] | None) -> int:
+        if self._django.is_captive:
+            return drain_in_place(self._core, settings, async_to_sync, on_error)
+        return super()._drain(settings, on_error)
+
+    def _guard_checkpoints(self, connection: Any, **_: Any) -> None:
+        """On SQLite, Django's own checkpoints could lose a commit of ours."""
+        database = self._django
+        if connection.alias == database.alias and connection.vendor == "sqlite":
+            database.pool.dialect.adopt(lent(database.pool, connection), writing=False)

@@ -1,0 +1,127 @@
+"""Django's connections and transactions, in the shapes that the engine takes."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from django.db import Error, transaction
+from sqlalchemy import URL, Connection, NullPool, create_engine
+
+from ensue.errors import ConfigurationError, InvalidState
+from ensue.integrations.django.hygiene import freshen
+from ensue.storage import urls
+from ensue.storage.drivers import dressed, driver_of
+from ensue.storage.joined import Ambient
+from ensue.storage.pool import Pool
+from ensue.storage.shared import Shared
+
+
+def pool_for(django: Any) -> Pool:
+    """Its connections are made from Django's settings, so sockets and TLS are as for Django's."""
+    vendor, settings, driver = django.vendor, django.settings_dict, django.Database
+    if vendor not in urls.DIALECTS or driver.__name__ == "psycopg2":
+        raise ConfigurationError(
+            f"Ensue needs SQLite, MySQL, or PostgreSQL through psycopg 3, not {driver.__name__}. "
+            "For the last, run: pip install 'ensue[postgres]'"
+        )
+    url = URL.create(f"{vendor}+{urls.DIALECTS[vendor].driver}", database=str(settings["NAME"]))
+    if vendor == "sqlite":
+        url = url.set(database=str(Path(settings["NAME"]).absolute()))
+    else:  # only to name it, and to keep its password out of errors
+        user, password, host = (settings[each] or None for each in ("USER", "PASSWORD", "HOST"))
+        url = url.set(username=user, password=password, host=host)
+    kind = "mysql+mysqldb" if driver.__name__ == "MySQLdb" else url.drivername
+    return Pool(url, create_engine(f"{kind}://", creator=_connector(django), poolclass=NullPool))
+
+
+def _connector(django: Any) -> Callable[[], Any]:
+    params = django.get_connection_params()
+    for adaptation in ("cursor_factory", "context", "prepare_threshold", "conv"):
+        params.pop(adaptation, None)
+    role = django.settings_dict["OPTIONS"].get("assume_role")
+
+    def connect() -> Any:
+        raw = django.Database.connect(**params)
+        if role:
+            raw.execute("SELECT set_config('role', %s, false)", [role])
+            raw.commit()
+        return raw
+
+    return connect
+
+
+def lent(pool: Pool, django: Any) -> Connection:
+    django.cursor().close()  # connects, unless a test runner forbids it
+    raw = django.connection
+    return dressed(pool.engine, raw, driver_of(raw))  # type: ignore[arg-type]
+
+
+def _savepoint(alias: str) -> AbstractContextManager[object]:
+    block: AbstractContextManager[object] = transaction.atomic(alias)
+    return block
+
+
+class Within(Ambient):
+    """Inside the project's own `atomic()`."""
+
+    def __init__(self, pool: Pool, django: Any) -> None:
+        super().__init__(pool.dialect, lent(pool, django))
+        self._alias = django.alias
+
+    def savepoint(self) -> AbstractContextManager[object]:
+        return _savepoint(self._alias)
+
+
+class Atomic(Shared):
+    """An `atomic()` that we enter, so that a handler's ORM writes commit with its success."""
+
+    def __init__(self, pool: Pool, django: Any) -> None:
+        self._django, self._block = django, ExitStack()
+        super().__init__(pool)
+
+    def _connect(self, pool: Pool) -> Connection:
+        freshen(self._django)
+        try:
+            return lent(pool, self._django)
+        except Error as error:
+            raise pool.unavailable(error) from None
+
+    def _take_turn(self) -> None:
+        if not self._django.in_atomic_block:  # which may hold what the turn's holder wants
+            super()._take_turn()
+
+    def _begin(self) -> None:
+        try:
+            self._block.enter_context(transaction.atomic(self._django.alias))
+        except Error as error:
+            raise self._pool.unavailable(error) from None
+        # Ahead of the project's own callbacks, which may enqueue.
+        self._django.on_commit(self._end_turn)
+        self._transaction = self.connection.begin()
+
+    def savepoint(self) -> AbstractContextManager[object]:
+        return _savepoint(self._django.alias)
+
+    def flush(self) -> None:
+        if self._django.needs_rollback or self._django.closed_in_transaction:
+            raise InvalidState(
+                "A database error that was caught has broken this transaction. "
+                "Let it propagate, or wrap the statement in atomic()."
+            )
+        super().flush()
+
+    def commit(self) -> None:
+        super().commit()
+        self.closed = True  # so that those callbacks do not join it
+        self._block.close()
+
+    def close(self) -> None:
+        interrupted = not (self.open or self.closed)
+        try:
+            with suppress(Error):  # the connection may be gone
+                self._block.__exit__(InvalidState, InvalidState(), None)  # rolls back, if still in
+        finally:
+            super().close()
+            if interrupted and not self._django.in_atomic_block:
+                self._django.close()

@@ -1,0 +1,159 @@
+"""Django's database: its connection inside `atomic()`, and outside, ours to the same place."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+from django.core import mail
+from django.db import connections, transaction
+
+from ensue.errors import ConfigurationError
+from ensue.integrations.django.connections import Atomic, Within, pool_for
+from ensue.storage import migrations, schema
+from ensue.storage.database import Database, Work
+from ensue.storage.joined import Ambient
+from ensue.storage.pool import Pool
+from ensue.storage.shared import Shared
+from ensue.storage.transaction import Transaction
+
+T = TypeVar("T")
+
+
+def is_testing() -> bool:
+    """Every test runner calls setup_test_environment(), which makes this."""
+    return hasattr(mail, "outbox")
+
+
+class DjangoDatabase(Database):
+    def __init__(self, alias: str, *, migrate: bool) -> None:
+        super().__init__(None, migrate=migrate)
+        self.alias = alias
+        self._place: object = None
+        self._introduced: Pool | None = None
+
+    @property
+    def django(self) -> Any:
+        """This thread's connection."""
+        return connections[self.alias]
+
+    @property
+    def pool(self) -> Pool:
+        """For wherever the settings point now, since a test runner changes them."""
+        settings = self.django.settings_dict
+        if (place := (settings["NAME"], settings["HOST"], settings["PORT"])) != self._place:
+            with self._opening:
+                if place != self._place:
+                    self.close()
+                    self._pool, self._place = pool_for(self.django), place
+        return self._pool  # type: ignore[return-value]
+
+    @property
+    def is_throwaway(self) -> bool:
+        return is_testing()
+
+    @property
+    def is_captive(self) -> bool:
+        """Whether no other connection could see what is written here, as in a TestCase."""
+        return self._in_memory or (self.django.in_atomic_block and is_testing())
+
+    @property
+    def _in_memory(self) -> bool:
+        return bool(self.django.vendor == "sqlite" and self.django.is_in_memory_db())
+
+    @property
+    def ambient(self) -> Ambient | None:
+        django, ours = self.django, super().ambient
+        manual = django.connection is not None and not django.autocommit
+        if ours or not (django.in_atomic_block or manual or self._in_memory):
+            return ours
+        return Within(self.pool, django)
+
+    def run(self, work: Work[T], tx: object = None, *, atomic: bool = True) -> T:
+        if tx is not None or super().ambient:
+            return super().run(work, tx, atomic=atomic)
+        if not (within := self.ambient):
+            with self._on_our_own():
+                return super().run(work, atomic=atomic)
+        with nullcontext() if self.django.in_atomic_block else transaction.atomic(self.alias):
+            self._set_up_for(within)
+            result = work(within)
+        if self.is_captive:  # where nothing will ever commit
+            self._committed(within)
+        return result
+
+    def _set_up_for(self, within: Ambient) -> None:
+        if self._prepared_revision == self._revision:
+            return
+        if self.is_captive or within.blocks_other_connections:
+            if within.dialect.name == "mysql" and self._introduced is not self.pool:
+                self._introduced = self.pool
+                self.pool.run(lambda tx: None, atomic=False)  # its dialect has things to ask
+                self.pool.close()
+            for step in self._set_up():  # not remembered: it may be rolled back
+                step(within)
+        else:
+            super().prepare()
+
+    @contextmanager
+    def _on_our_own(self) -> Iterator[None]:
+        pool = self.pool
+        if not is_testing():
+            yield
+            return
+        # A test that has not asked for a database has none of its own. Its runner refuses this.
+        with self.django.temporary_connection():
+            pass
+        try:
+            yield
+        finally:
+            pool.close()  # or the runner could not drop the database
+
+    def prepare(self) -> None:
+        if within := self.ambient:
+            self._set_up_for(within)
+        else:
+            with self._on_our_own():
+                super().prepare()
+
+    def migrate(self) -> bool:
+        if self.is_captive:
+            with transaction.atomic(self.alias):
+                return migrations.migrate(Within(self.pool, self.django))
+        with self._on_our_own():
+            return super().migrate()
+
+    def after_migrate(self, *, flushed: bool) -> None:
+        """A TransactionTestCase ends with a flush, which knows only of models' tables."""
+        if flushed and is_testing():
+            self.run(_empty)
+        self.migrate()
+        self.close()
+
+    def begin(self) -> Shared:
+        self.prepare()
+        return Atomic(self.pool, self.django)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Ambient]:
+        lone = self._in_memory and not self.django.in_atomic_block
+        with transaction.atomic(self.alias) if lone else nullcontext():
+            if not super().ambient:
+                self.prepare()
+            with super().transaction() as shared:
+                yield shared
+
+    @contextmanager
+    def redirected(self, url: str) -> Iterator[None]:
+        """The test has its own database already, and only the clock needs putting back."""
+        if not is_testing():
+            raise ConfigurationError("Use a DjangoApp's isolated() inside one of Django's tests.")
+        try:
+            yield
+        finally:
+            self._place = None
+
+
+def _empty(tx: Transaction) -> None:
+    for name in schema.metadata.tables.keys() - {"ensue_meta"}:
+        tx.execute(f"DELETE FROM {name}")
+    tx.execute("UPDATE ensue_meta SET value = 0 WHERE name <> 'schema'")

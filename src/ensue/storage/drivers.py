@@ -1,0 +1,149 @@
+"""A caller's driver connection, dressed as SQLAlchemy's so that one piece of code serves both."""
+
+import re
+import sqlite3
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.util import await_only
+
+_PLACEHOLDER = re.compile(r"%\((\w+)\)s|%%")
+
+
+class Driver(NamedTuple):
+    backend: str
+    cursor: Callable[[], Any]
+    """Makes one that gives tuples, whatever the connection's own do."""
+    autocommits: Callable[[], bool]
+    """Whether a statement sent now would commit by itself."""
+    is_async: bool = False
+
+
+def driver_of(raw: Any) -> Driver | None:
+    """No connection can exist unless its package is loaded, so none is imported here."""
+
+    def is_a(module: str, name: str) -> bool:
+        return isinstance(raw, getattr(sys.modules.get(module), name, ()))
+
+    if isinstance(raw, sqlite3.Connection):
+        return Driver("sqlite", partial(_sqlite_cursor, raw), partial(_sqlite_autocommits, raw))
+    if is_a("psycopg", "Connection") or is_a("psycopg", "AsyncConnection"):
+        psycopg, is_async = sys.modules["psycopg"], is_a("psycopg", "AsyncConnection")
+        kind = psycopg.AsyncCursor if is_async else psycopg.Cursor
+        cursor = partial(kind, raw, row_factory=psycopg.rows.tuple_row)
+        return Driver(
+            "postgresql",
+            (lambda: _Awaiting(partial(_ask_psycopg, cursor))) if is_async else cursor,
+            lambda: raw.autocommit and not raw.info.transaction_status,
+            is_async,
+        )
+    if is_a("asyncpg", "Connection"):  # which a pool's proxy passes for too
+        cursor = partial(_Awaiting, partial(_ask_asyncpg, raw))
+        return Driver("postgresql", cursor, lambda: not raw.is_in_transaction(), is_async=True)
+    for package in ("pymysql", "MySQLdb"):
+        if is_a(f"{package}.connections", "Connection"):
+            cursor = partial(raw.cursor, sys.modules[f"{package}.cursors"].Cursor)
+            return Driver("mysql", cursor, partial(_mysql_autocommits, raw, cursor))
+    return None
+
+
+def dressed(engine: Engine, raw: Any, driver: Driver) -> Connection:
+    """`engine` lends only its dialect. Ending the transaction is left to the caller."""
+    return Connection(engine, _Lent(raw, driver))  # type: ignore[arg-type]
+
+
+class _Lent:
+    """What SQLAlchemy expects of a connection from its pool."""
+
+    def __init__(self, raw: Any, driver: Driver) -> None:
+        self.driver_connection, self.dbapi_connection = raw, self
+        self.cursor, self.is_valid = driver.cursor, True
+        self.info: dict[str, Any] = {"is_async": driver.is_async}
+
+    def leave_alone(self, *_: object) -> None:
+        return
+
+    commit = rollback = close = _close_special = detach = invalidate = leave_alone
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.driver_connection, name)
+
+
+def _sqlite_cursor(raw: sqlite3.Connection) -> sqlite3.Cursor:
+    cursor = raw.cursor()
+    cursor.row_factory = None
+    return cursor
+
+
+def _sqlite_autocommits(raw: sqlite3.Connection) -> bool:
+    manual = raw.isolation_level is None or getattr(raw, "autocommit", None) is True
+    return manual and not raw.in_transaction
+
+
+def _mysql_autocommits(raw: Any, cursor: Callable[[], Any]) -> bool:
+    if not raw.get_autocommit():
+        return False
+    try:  # mysqlclient does not say whether BEGIN was sent, but this fails if it was
+        with cursor() as probe:
+            probe.execute("SET TRANSACTION READ WRITE")
+    except raw.OperationalError as error:
+        if error.args[0] == 1568:
+            return False
+        raise
+    return True
+
+
+Answer = tuple[Any, list[Any], int]
+"""A description of the columns, the rows, and how many were matched."""
+
+
+class _Awaiting:
+    """A cursor over an async driver. It works inside `greenlet_spawn`."""
+
+    def __init__(self, ask: Callable[[str, Mapping[str, Any]], Any]) -> None:
+        self._ask = ask
+        self.description, self._rows, self.rowcount = None, list[Any](), -1
+
+    def execute(self, sql: str, params: Mapping[str, Any] | None = None) -> None:
+        self.description, self._rows, self.rowcount = await_only(self._ask(sql, params or {}))
+
+    def executemany(self, sql: str, many: Iterable[Mapping[str, Any]]) -> None:
+        for params in many:
+            self.execute(sql, params)
+
+    def fetchall(self) -> list[Any]:
+        return self.fetchmany(len(self._rows))
+
+    def fetchmany(self, size: int = 1) -> list[Any]:
+        taken, self._rows = self._rows[:size], self._rows[size:]
+        return taken
+
+    def fetchone(self) -> Any:
+        return next(iter(self.fetchmany()), None)
+
+    def close(self) -> None:
+        self._rows = []
+
+
+async def _ask_psycopg(new_cursor: Callable[[], Any], sql: str, params: Any) -> Answer:
+    async with new_cursor() as cursor:
+        await cursor.execute(sql, params)
+        rows = await cursor.fetchall() if cursor.description else []
+        return cursor.description, rows, cursor.rowcount
+
+
+async def _ask_asyncpg(raw: Any, sql: str, params: Mapping[str, Any]) -> Answer:
+    places: dict[str, int] = {}
+
+    def numbered(found: re.Match[str]) -> str:
+        return f"${places.setdefault(found[1], len(places) + 1)}" if found[1] else "%"
+
+    # Unnamed, so that it also works behind a pooler.
+    statement = await raw.prepare(_PLACEHOLDER.sub(numbered, sql), name="")
+    rows = await statement.fetch(*(params[name] for name in places))
+    columns = [(each.name, each.type.oid, *[None] * 5) for each in statement.get_attributes()]
+    count = statement.get_statusmsg().rpartition(" ")[2]
+    return columns or None, list(map(tuple, rows)), int(count) if count.isdigit() else -1
