@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar, Unpack, cast, overload
 
 from ensue.commands.aggregate import Aggregate, Registered
 from ensue.commands.handler import CommandOptions
 from ensue.errors import ConfigurationError
-from ensue.jobs.controls import By, fields_in
+from ensue.jobs.controls import fields_in
 from ensue.jobs.intake import Enqueued
 from ensue.jobs.options import HandlerOptions, StepOptions, refuse_unknown
 from ensue.messages import Command, Event
@@ -23,10 +23,13 @@ from ensue.storage.twins import twin
 from ensue.times import Duration
 from ensue.wiring import Wiring
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[[Any], object])
 A = TypeVar("A", bound=Aggregate)
 S = TypeVar("S", bound=Saga)
 R = TypeVar("R", bound=type[Projection] | Projection)
+
+Key = str | Sequence[str] | Callable[[Any], object]
+"""A field's name, several, or a function of the message."""
 
 
 class ProjectionOptions(StepOptions, total=False):
@@ -60,7 +63,9 @@ class Commanding(ABC):
 
         return register if fn is None else register(fn)
 
-    def aggregate(self, *, key: By, **options: Unpack[StepOptions]) -> Callable[[type[A]], type[A]]:
+    def aggregate(
+        self, *, key: Key, **options: Unpack[StepOptions]
+    ) -> Callable[[type[A]], type[A]]:
         """`key` picks, from each command, the aggregate that it is for."""
         _check(key, options, "An aggregate")
 
@@ -71,7 +76,7 @@ class Commanding(ABC):
 
         return register
 
-    def saga(self, *, key: By, **options: Unpack[StepOptions]) -> Callable[[type[S]], type[S]]:
+    def saga(self, *, key: Key, **options: Unpack[StepOptions]) -> Callable[[type[S]], type[S]]:
         """`key` picks, from each event, the instance that it is for."""
         _check(key, options, "A saga")
 
@@ -152,7 +157,7 @@ class Commanding(ABC):
     asend, aload = twin(send), twin(load)
 
 
-def _check(key: By, options: StepOptions, owner: str) -> None:
+def _check(key: Key, options: StepOptions, owner: str) -> None:
     refuse_unknown(options, StepOptions, owner)
     if not (fields_in(key) or callable(key)):
         raise ConfigurationError(f"{owner} needs key=: a field's name, several, or a function.")

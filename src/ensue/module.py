@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+)
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from ensue.commanding import Commanding
@@ -12,6 +17,7 @@ from ensue.errors import ConfigurationError
 from ensue.events.subscriber import Subscriber, SubscriberOptions
 from ensue.inline.bus import Bridge
 from ensue.inline.hooks import Hooks
+from ensue.jobs.context import JobContext
 from ensue.jobs.options import refuse_unknown
 from ensue.jobs.task import Task, TaskHandler
 from ensue.messages import Event, check_name
@@ -23,7 +29,12 @@ from ensue.wiring import Wiring
 
 P = ParamSpec("P")
 R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[[Any], object])
+
+Block = Iterable[object] | AbstractContextManager[object]
+AsyncBlock = AsyncIterable[object] | AbstractAsyncContextManager[object]
+W = TypeVar("W", bound=Callable[[], Block] | Callable[[JobContext], Block])
+L = TypeVar("L", bound=Callable[[], Block | AsyncBlock])
 
 
 class TaskDecorator(Protocol):
@@ -103,7 +114,7 @@ class Module(Commanding):
         """The app's actions and filters."""
         return self._wired.core.hooks
 
-    def around(self, fn: F) -> F:
+    def around(self, fn: W) -> W:
         """Wraps every job in a generator, which may take the job, and yields once to run it."""
         parameters = len(signature_of(fn).parameters)
         if parameters > 1 or not inspect.isgeneratorfunction(inspect.unwrap(fn)):
@@ -116,7 +127,7 @@ class Module(Commanding):
         self._add(lambda wiring: wiring.core.wrappers.append(wrapper))
         return fn
 
-    def lifespan(self, fn: F) -> F:
+    def lifespan(self, fn: L) -> L:
         """Wraps each worker process in a generator, sync or async, that yields once."""
         inner = inspect.unwrap(fn)
         if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):

@@ -16,7 +16,7 @@ from ensue.signatures import UnresolvedAnnotation, accepted_types, is_async, lab
 
 Listener = Callable[[Any], object]
 Bridge = Callable[..., Event | None]
-F = TypeVar("F", bound=Callable[..., object])
+F = TypeVar("F", bound=Listener)
 
 
 class Stop(enum.Enum):

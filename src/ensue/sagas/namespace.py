@@ -3,7 +3,7 @@
 import builtins
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic
 
 from msgspec import Struct
 
@@ -24,7 +24,14 @@ from ensue.storage.transaction import Transaction
 from ensue.storage.twins import twin
 from ensue.times import instant
 
-S = TypeVar("S", bound=Saga)
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    S = TypeVar("S", bound=Saga, default=Saga)  # for a saga that is named by text, or not at all
+else:
+    from typing import TypeVar
+
+    S = TypeVar("S", bound=Saga)
 
 STATUSES = ("waiting", "running", "finished", "compensating", "aborted", "stuck")
 
