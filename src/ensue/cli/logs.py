@@ -3,12 +3,18 @@
 import json
 import logging
 import os
+import re
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 from ensue.cli.text import lines
 
 _COLOURS = {"WARNING": "\x1b[33m", "ERROR": "\x1b[31m", "CRITICAL": "\x1b[31m", "DEBUG": "\x1b[2m"}
+_OUR_FRAMES = re.compile(
+    rf'(?<=last\):\n)(  File "{re.escape(str(Path(__file__).parents[1]) + os.sep)}.*\n(    .*\n)*)+'
+)
+"""Those that lead up to a handler."""
 
 
 def configure(level: int | None, *, as_json: bool = False) -> None:
@@ -33,6 +39,15 @@ def _job_fields() -> dict[str, object]:
     return {"job": run.handler.name, "job_id": run.id, "attempt": run.attempts + 1}
 
 
+def _failure(record: logging.LogRecord) -> str:
+    """The traceback of the attempt that this record reports as failed, if it does."""
+    from ensue.jobs.context import current_run
+
+    run = current_run.get() if record.name == "ensue" and not record.exc_info else None
+    details = _OUR_FRAMES.sub("", run.setback.details) if run and run.setback else ""
+    return details if '  File "' in details else ""
+
+
 class _Text(logging.Formatter):
     def __init__(self, theirs: logging.Formatter | None, coloured: bool) -> None:
         super().__init__()
@@ -40,11 +55,12 @@ class _Text(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         if self._theirs:
-            return lines(self._theirs.format(record), indent="  ")
+            return lines(f"{self._theirs.format(record)}\n{_failure(record)}", indent="  ")
         job = _job_fields() if record.name != "ensue" else {}  # ours name their job themselves
         source = f"{job['job']}#{job['job_id']}" if job else f"{record.name}[{record.process}]"
         time, level = self.formatTime(record, "%Y-%m-%d %H:%M:%S"), f"{record.levelname:<7}"
-        text = lines(f"{time} {level} {source}: {super().format(record)}", indent="  ")
+        message = f"{super().format(record)}\n{_failure(record)}"
+        text = lines(f"{time} {level} {source}: {message}", indent="  ")
         colour = self._coloured and _COLOURS.get(record.levelname)
         return text.replace(level, f"{colour}{level}\x1b[0m", 1) if colour else text
 
@@ -61,6 +77,8 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
+        elif failure := _failure(record):
+            entry["traceback"] = failure
         if tracing := sys.modules.get("opentelemetry.trace"):
             span = tracing.get_current_span().get_span_context()
             if span.is_valid:

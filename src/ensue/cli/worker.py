@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ensue.cli import process
+from ensue.cli import logs, process
 from ensue.cli.options import duration_option, handler_named, split
 from ensue.cli.progress import for_burst
 from ensue.cli.target import Target
@@ -66,7 +66,9 @@ def worker(
     log_level: Annotated[
         Level | None, typer.Option(case_sensitive=False, help="By default, info.")
     ] = None,
-    log_format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.TEXT,
+    log_format: Annotated[
+        Format, typer.Option(case_sensitive=False, help="json gives one object on each line.")
+    ] = Format.TEXT,
     reload: Annotated[
         bool, typer.Option("--reload", help="For development: restart when a .py file changes.")
     ] = False,
@@ -91,10 +93,12 @@ def worker(
     )
     level = logging.getLevelNamesMapping()[log_level.name] if log_level else None
     target = Target.find(context.obj)
-    if reload:
-        process.reload_on_change(target.directory, settings.grace)
+    as_json = log_format is Format.JSON
+    if reload and target.name:  # with no name, loading says how to give one
+        logs.configure(level, as_json=as_json)
+        process.reload_on_change(target.directory)
         return
-    load = partial(process.load, target, level, log_format is Format.JSON)
+    load = partial(process.load, target, level, as_json)
     core = load()
     with closing(core.database):
         until = Until.NOTHING_DUE if burst else Until.STOPPED
@@ -108,7 +112,7 @@ def worker(
             ]
             settings = replace(settings, grace=max([_USUAL_GRACE, *timeouts]))
         supervisor = Supervisor(core, load, settings, until, processes)
-        if burst and sys.stderr.isatty():
+        if burst and sys.stderr.isatty() and not as_json:
             with closing(for_burst(core, settings)) as bar:
                 supervisor.run(bar.show)
         else:
