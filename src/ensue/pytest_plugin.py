@@ -13,20 +13,24 @@ if TYPE_CHECKING:
     from ensue.testing import Isolated
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def ensue_app(pytestconfig: pytest.Config) -> App:
     """The app that $ENSUE_APP or [tool.ensue] names. To choose another, override this fixture."""
     from ensue.cli.target import Target
+    from ensue.errors import ConfigurationError
 
-    with chdir(pytestconfig.rootpath):
-        target = Target.find(None)
-    if not target.name:
-        pytest.fail(
-            'Name your app under [tool.ensue] in pyproject.toml (app = "shop:app"), '
-            "or return it from a fixture called ensue_app.",
-            pytrace=False,
-        )
-    return target.app()
+    problem = (
+        'Name your app under [tool.ensue] in pyproject.toml (app = "shop:app"), '
+        "or return it from a fixture called ensue_app."
+    )
+    try:
+        with chdir(pytestconfig.rootpath):
+            target = Target.find(None)
+        if target.name:
+            return target.app()
+    except ConfigurationError as error:
+        problem = str(error)
+    pytest.fail(problem, pytrace=False)
 
 
 @pytest.fixture
