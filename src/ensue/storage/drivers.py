@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Engine
 from sqlalchemy.util import await_only
 
-_PLACEHOLDER = re.compile(r"%\((\w+)\)s|%%")
+_PLACEHOLDER = re.compile(r"%\(([^)]+)\)s|%%")
 
 
 class Driver(NamedTuple):
@@ -19,6 +19,7 @@ class Driver(NamedTuple):
     """Makes one that gives tuples, whatever the connection's own do."""
     autocommits: Callable[[], bool]
     """Whether a statement sent now would commit by itself."""
+    error: type[Exception]
     is_async: bool = False
 
 
@@ -28,8 +29,10 @@ def driver_of(raw: Any) -> Driver | None:
     def is_a(module: str, name: str) -> bool:
         return isinstance(raw, getattr(sys.modules.get(module), name, ()))
 
+    cursor: Callable[[], Any]
     if isinstance(raw, sqlite3.Connection):
-        return Driver("sqlite", partial(_sqlite_cursor, raw), partial(_sqlite_autocommits, raw))
+        cursor = partial(_sqlite_cursor, raw)
+        return Driver("sqlite", cursor, partial(_sqlite_autocommits, raw), sqlite3.Error)
     if is_a("psycopg", "Connection") or is_a("psycopg", "AsyncConnection"):
         psycopg, is_async = sys.modules["psycopg"], is_a("psycopg", "AsyncConnection")
         kind = psycopg.AsyncCursor if is_async else psycopg.Cursor
@@ -38,38 +41,45 @@ def driver_of(raw: Any) -> Driver | None:
             "postgresql",
             (lambda: _Awaiting(partial(_ask_psycopg, cursor))) if is_async else cursor,
             lambda: raw.autocommit and not raw.info.transaction_status,
+            psycopg.Error,
             is_async,
         )
     if is_a("asyncpg", "Connection"):  # which a pool's proxy passes for too
         cursor = partial(_Awaiting, partial(_ask_asyncpg, raw))
-        return Driver("postgresql", cursor, lambda: not raw.is_in_transaction(), is_async=True)
+        error = sys.modules["asyncpg"].PostgresError
+        return Driver(
+            "postgresql", cursor, lambda: not raw.is_in_transaction(), error, is_async=True
+        )
     for package in ("pymysql", "MySQLdb"):
         if is_a(f"{package}.connections", "Connection"):
             cursor = partial(raw.cursor, sys.modules[f"{package}.cursors"].Cursor)
-            return Driver("mysql", cursor, partial(_mysql_autocommits, raw, cursor))
+            return Driver("mysql", cursor, partial(_mysql_autocommits, raw, cursor), raw.Error)
     return None
 
 
 def dressed(engine: Engine, raw: Any, driver: Driver) -> Connection:
     """`engine` lends only its dialect. Ending the transaction is left to the caller."""
-    return Connection(engine, _Lent(raw, driver))  # type: ignore[arg-type]
+    # Without the engine's listeners, one of which may send BEGIN.
+    return Connection(engine, _Lent(raw, driver), _has_events=False)  # type: ignore[arg-type]
 
 
 class _Lent:
     """What SQLAlchemy expects of a connection from its pool."""
 
     def __init__(self, raw: Any, driver: Driver) -> None:
-        self.driver_connection, self.dbapi_connection = raw, self
+        self._raw, self.dbapi_connection = raw, self
+        # What the dialect would set on a connection of its own driver does not fit asyncpg's.
+        self.driver_connection = self if driver.is_async else raw
         self.cursor, self.is_valid = driver.cursor, True
-        self.info: dict[str, Any] = {"is_async": driver.is_async}
+        self.info: dict[str, Any] = {"is_async": driver.is_async, "driver_error": driver.error}
 
-    def leave_alone(self, *_: object) -> None:
+    def leave_alone(self, *_: object, **__: object) -> None:
         return
 
     commit = rollback = close = _close_special = detach = invalidate = leave_alone
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.driver_connection, name)
+        return getattr(self._raw, name)
 
 
 def _sqlite_cursor(raw: sqlite3.Connection) -> sqlite3.Cursor:
@@ -111,8 +121,11 @@ class _Awaiting:
         self.description, self._rows, self.rowcount = await_only(self._ask(sql, params or {}))
 
     def executemany(self, sql: str, many: Iterable[Mapping[str, Any]]) -> None:
+        counts = []
         for params in many:
             self.execute(sql, params)
+            counts.append(self.rowcount)
+        self.rowcount = sum(counts)
 
     def fetchall(self) -> list[Any]:
         return self.fetchmany(len(self._rows))
@@ -130,7 +143,7 @@ class _Awaiting:
 
 async def _ask_psycopg(new_cursor: Callable[[], Any], sql: str, params: Any) -> Answer:
     async with new_cursor() as cursor:
-        await cursor.execute(sql, params)
+        await cursor.execute(sql, params, prepare=False)  # it may be behind a pooler
         rows = await cursor.fetchall() if cursor.description else []
         return cursor.description, rows, cursor.rowcount
 

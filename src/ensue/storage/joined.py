@@ -8,8 +8,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import URL, Connection, text
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.util import await_only
 from sqlalchemy.util.concurrency import in_greenlet
 
@@ -34,10 +36,11 @@ _TAKES = (
     "or mysqlclient"
 )
 _WHICH_DATABASE = {
-    "sqlite": "SELECT file FROM pragma_database_list WHERE name = 'main'",
+    "sqlite": "PRAGMA database_list",  # a SELECT would fix the transaction's snapshot
     "postgresql": "SELECT current_database()",
     "mysql": "SELECT DATABASE()",
 }
+_real_names: WeakKeyDictionary[Pool, str] = WeakKeyDictionary()
 
 
 class _HasCursors(Protocol):
@@ -47,10 +50,9 @@ class _HasCursors(Protocol):
     def cursor(self) -> Callable[..., Any]: ...
 
 
-Tx: TypeAlias = (
-    "Connection | Session | scoped_session[Any] | _HasCursors "
-    "| AsyncConnection | AsyncSession | async_scoped_session[Any]"
-)
+_Blocking: TypeAlias = "Connection | Session | scoped_session[Any]"
+_Awaited: TypeAlias = "AsyncConnection | AsyncSession | async_scoped_session[Any]"
+Tx: TypeAlias = "_Blocking | _Awaited | _HasCursors"
 """What `tx=` takes. The async ones go to the `a…` calls."""
 
 
@@ -61,11 +63,15 @@ class Joined(Transaction):
         super().__init__(dialect)
         self.connection = connection
         self._native = dialect.name != "postgresql" or connection.dialect.driver == dialect.driver
+        self._driver_error = connection.info.get("driver_error", ())
 
     def send(self, statement: Compiled, params: Params) -> Cursor:
-        if self._native:
+        if not self._native:
+            return self.connection.execute(text(statement.named), params)
+        try:
             return self.connection.exec_driver_sql(statement.native, dict(params))
-        return self.connection.execute(text(statement.named), params)
+        except self._driver_error as error:  # SQLAlchemy wraps only its own driver's
+            raise DBAPIError(statement.native, None, error) from error
 
     @property
     def blocks_other_connections(self) -> bool:
@@ -101,33 +107,52 @@ def join(pool: Pool, tx: object) -> Joined:
             f"tx= got an async {type(tx).__name__}. Await the call's twin, such as aenqueue or "
             "apublish."
         )
-    connection, url = _of_driver(pool, tx, driver) if driver else _of_sqlalchemy(tx)
-    if not urls.same_database(dialect.url, url):
-        raise _elsewhere(pool, urls.describe(url))
-    dialect.adopt(connection, writing=False)
-    return Joined(dialect, connection)
+    joined = _of_driver(pool, tx, driver) if driver else _of_sqlalchemy(pool, tx)
+    dialect.adopt(joined.connection, writing=False)
+    return joined
 
 
-def _of_sqlalchemy(tx: object) -> tuple[Connection, URL]:
+def _of_sqlalchemy(pool: Pool, tx: object) -> Joined:
     # No session can exist unless the ORM is loaded, and loading it is slow.
     orm = sys.modules.get("sqlalchemy.orm")
     connection = tx.connection() if orm and isinstance(tx, orm.Session | orm.scoped_session) else tx
     if not isinstance(connection, Connection):
         kind = f"{type(tx).__module__}.{type(tx).__qualname__}"
         raise ConfigurationError(f"tx= takes {_TAKES}, not a {kind}.")
-    return connection, connection.engine.url
+    if not urls.same_database(pool.dialect.url, connection.engine.url):
+        raise _elsewhere(pool, urls.describe(connection.engine.url))
+    return Joined(pool.dialect, connection)
 
 
-def _of_driver(pool: Pool, raw: object, driver: Driver) -> tuple[Connection, URL]:
+def _of_driver(pool: Pool, raw: object, driver: Driver) -> Joined:
     if driver.backend != pool.dialect.name:
         raise _elsewhere(pool, driver.backend)
     if driver.autocommits():
         raise ConfigurationError(
             "tx= is in autocommit mode, with no transaction open. Begin one, or leave tx= out."
         )
-    connection = dressed(pool.engine, raw, driver)
-    name = connection.exec_driver_sql(_WHICH_DATABASE[driver.backend]).scalar()
-    return connection, URL.create(driver.backend, database=name or "(none)")
+    joined = Joined(pool.dialect, dressed(pool.engine, raw, driver))
+    name = _database_of(joined)
+    url = URL.create(driver.backend, database=name)
+    if not urls.same_database(pool.dialect.url, url) and name != _real_name(pool, joined):
+        raise _elsewhere(pool, urls.describe(url))
+    return joined
+
+
+def _database_of(tx: Transaction) -> str:
+    name = tx.rows(_WHICH_DATABASE[tx.dialect.name])[0][-1]
+    if isinstance(name, bytes):
+        raise ConfigurationError(
+            "tx= reads text as bytes. Use a connection without text_factory or use_unicode=False."
+        )
+    return name or "(none)"
+
+
+def _real_name(pool: Pool, joined: Joined) -> str | None:
+    """Of the app's database, which a pooler may offer under another."""
+    if pool not in _real_names and not pool.dialect.one_writer:
+        _real_names[pool] = joined.wait_for(lambda: pool.run(_database_of, atomic=False)[0])
+    return _real_names.get(pool)
 
 
 def _elsewhere(pool: Pool, theirs: str) -> ConfigurationError:
