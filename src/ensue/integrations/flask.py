@@ -1,18 +1,20 @@
 """Flask: handlers in its app context, a worker in each of its processes, and the dashboard."""
 
-import atexit
+import inspect
 import logging
 import os
-from collections.abc import Callable
-from threading import Lock
+import threading
+from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
+from urllib.parse import urlencode
 
-from flask import Blueprint, Flask, Response, abort, request
+from flask import Blueprint, Flask, Response, abort, current_app, request
 from werkzeug import Response as WerkzeugResponse
 
 from ensue.app import App
 from ensue.errors import ConfigurationError, DatabaseUnavailable
-from ensue.worker.settings import Settings, WorkerOptions
+from ensue.worker.background import BackgroundWorker
+from ensue.worker.settings import WorkerOptions
 
 log = logging.getLogger("ensue")
 
@@ -22,8 +24,8 @@ class Ensue:
 
     def __init__(self, app: App, site: Flask | None = None) -> None:
         self._app, self._site = app, site
-        self._options: WorkerOptions | None = None
-        self._starting, self._started_in = Lock(), 0
+        self._worker: BackgroundWorker | None = None
+        self._starting, self._started_in = threading.Lock(), 0
         app._core.wrappers.append(lambda job: self._bound_site().app_context())
         if site:
             self.init_app(site)
@@ -35,23 +37,24 @@ class Ensue:
 
     def embed_worker(self, **options: Unpack[WorkerOptions]) -> None:
         """Each process starts one at its first request: after any fork, and never for a command."""
-        Settings.of(**options)
-        self._options = options
+        self._worker = self._app.worker(**options)
 
     def start(self) -> None:
         """Starts this process's worker without waiting for a request, as from a server's hook."""
-        if self._options is None or self._started_in == os.getpid() or self._bound_site().testing:
+        worker = self._worker
+        if not worker or self._bound_site().testing or not self._starting.acquire(blocking=False):
             return
-        if self._starting.acquire(blocking=False):
-            try:
-                worker = self._app.worker(**self._options)
+        try:
+            if self._started_in != os.getpid():
+                worker.stop()  # forgets a parent process's
                 worker.start()
-                atexit.register(worker.stop)
+                # By the time of `atexit`, executors refuse work, and the last jobs may need them.
+                threading._register_atexit(worker.stop)  # type: ignore[attr-defined]
                 self._started_in = os.getpid()
-            except DatabaseUnavailable as error:  # the page may not need it
-                log.warning("%s The next request will start the worker.", error)
-            finally:
-                self._starting.release()
+        except DatabaseUnavailable as error:  # the page may not need it
+            log.warning("%s The next request will start the worker.", error)
+        finally:
+            self._starting.release()
 
     def dashboard(self, *, authorize: Callable[[], Any], read_only: bool = False) -> Blueprint:
         """To register with a `url_prefix`. `authorize()` runs in the request's context, and
@@ -66,7 +69,9 @@ class Ensue:
         @blueprint.route("/", methods=["GET", "POST"], defaults={"page": ""})
         @blueprint.route("/<path:page>", methods=["GET", "POST"])
         def show(page: str) -> Any:
-            verdict = self._bound_site().ensure_sync(authorize)()
+            verdict = authorize()
+            while inspect.isawaitable(verdict):  # one that was left unawaited would count as true
+                verdict = current_app.ensure_sync(_awaited)(verdict)
             if isinstance(verdict, WerkzeugResponse):
                 return verdict
             if not verdict or isinstance(verdict, tuple):  # as a view returns ("No", 403)
@@ -77,7 +82,7 @@ class Ensue:
                 scheme=request.scheme,
                 path=request.script_root + request.path,
                 page=page,
-                body=request.stream.read(LARGEST_BODY),
+                body=request.stream.read(LARGEST_BODY) or _body_read_earlier(),
                 user=request.remote_user,
             )
             return Response(body, status, headers)
@@ -88,3 +93,12 @@ class Ensue:
         if self._site is None:
             raise ConfigurationError("Ensue(app) has no Flask app yet. Call init_app() with it.")
         return self._site
+
+
+async def _awaited(verdict: Awaitable[Any]) -> Any:
+    return await verdict
+
+
+def _body_read_earlier() -> bytes:
+    """By `authorize`, or by one of the site's hooks."""
+    return urlencode(list(request.form.items(multi=True))).encode()
