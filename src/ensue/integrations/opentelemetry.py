@@ -8,6 +8,7 @@ from ensue.errors import JobCancelled
 from ensue.extras import extra
 from ensue.jobs.context import JobContext, tracers
 from ensue.jobs.retry import Snooze
+from ensue.worker.attempt import _Hopeless
 
 with extra("opentelemetry"):
     from opentelemetry import context, propagate, trace
@@ -47,15 +48,19 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
         }
         token = context.attach(propagate.extract(run.handler.cause(run).trace))  # with its baggage
         span = tracer.start_span(f"process {job.name}", None, SpanKind.CONSUMER, attributes)
+        raised = None
         try:
             with trace.use_span(span, record_exception=False, set_status_on_exception=False):
                 yield
         except BaseException as error:
-            if not isinstance(error, (Snooze, JobCancelled, *run.handler.harmless)):
-                span.record_exception(error)
-                span.set_status(StatusCode.ERROR, type(error).__name__)
+            raised = error.__cause__ if isinstance(error, _Hopeless) else error
             raise
         finally:
+            failure = run.interruption or raised  # a timeout, whatever the handler made of it
+            benign = (Snooze, JobCancelled, *run.handler.harmless)
+            if failure is not None and not isinstance(failure, benign):
+                span.record_exception(failure)
+                span.set_status(StatusCode.ERROR, type(failure).__name__)
             span.end()
             context.detach(token)
 
