@@ -50,9 +50,15 @@ class _HasCursors(Protocol):
     def cursor(self) -> Callable[..., Any]: ...
 
 
+class _Proxy(Protocol):
+    """Such as a connection from asyncpg's pool, whose methods are made at run time."""
+
+    def __getattr__(self, name: str, /) -> Any: ...
+
+
 _Blocking: TypeAlias = "Connection | Session | scoped_session[Any]"
 _Awaited: TypeAlias = "AsyncConnection | AsyncSession | async_scoped_session[Any]"
-Tx: TypeAlias = "_Blocking | _Awaited | _HasCursors"
+Tx: TypeAlias = "_Blocking | _Awaited | _HasCursors | _Proxy"
 """What `tx=` takes. The async ones go to the `a…` calls."""
 
 
