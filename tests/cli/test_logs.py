@@ -31,6 +31,10 @@ SHOP = """
             {}["card"]
         except KeyError as error:
             raise ValueError("declined \\x1b[2J") from error
+
+    @app.task(retry=ensue.Retry(delay=3600))
+    def flaky():
+        raise OSError
 """
 UNRULY = "café \x1b[2J\r\u202e\n2030-01-01 00:00:00 ERROR   forged"
 START = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d "
@@ -68,6 +72,14 @@ def test_text_names_the_job_and_shows_why_it_failed(project, shop):
     failure = output.partition("charge (job 2, attempt 1) failed: ValueError: declined")[2]
     assert "KeyError: 'card'" in failure
     assert set(re.findall(r'File "(.*)", line', failure)) == {shop.__file__}
+
+
+def test_each_outcome_is_reported(project, shop):
+    shop.flaky.enqueue()
+    output = project.run("worker", "--burst", "--log-level", "debug").stderr
+    assert re.search(r"DEBUG .*: say \(job 1\) succeeded", output)
+    assert re.search(r"ERROR .*: charge \(job 2\) is a dead letter. See: ensue jobs log 2", output)
+    assert re.search(r"INFO .*: flaky \(job 3\) will be tried again", output)
 
 
 def test_the_apps_own_format_is_made_safe_too(project, shop):
