@@ -97,6 +97,10 @@ class Database:
             callback()
 
     def begin(self) -> Shared:
+        """For a job. `finish` ends it."""
+        return self._begin()
+
+    def _begin(self) -> Shared:
         self.prepare()
         return Shared(self.pool)
 
@@ -136,7 +140,7 @@ class Database:
             with outer.savepoint():
                 yield outer
             return
-        shared, succeeded = self.begin(), False
+        shared, succeeded = self._begin(), False
         try:
             yield shared
             succeeded = True

@@ -2,9 +2,9 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from contextvars import copy_context
-from time import perf_counter
+from time import perf_counter, sleep
 
 from ensue.jobs.claim import Claimer, Room
 from ensue.jobs.core import Core
@@ -24,9 +24,10 @@ def drain_in_place(
     core: Core,
     settings: Settings,
     to_sync: Callable[[Callable[[Run], Awaitable[None]]], Callable[[Run], None]],
+    shield: Callable[[], AbstractContextManager[object]],
     on_error: Callable[[BaseException], object] | None,
 ) -> int:
-    """There are no timeouts, since there is no other thread to keep them."""
+    """Each attempt runs inside `shield`. There are no timeouts: no thread could keep them."""
     presence = Presence(core, settings, secrets.token_hex(3), brief=True)
     claimer, report = Claimer(core, settings.scope, 1), Report(core.database, soon=False)
     exchange, attempts = Exchange(core, presence, claimer, report), Attempts(core, on_error)
@@ -38,11 +39,15 @@ def drain_in_place(
             room = None if made == settings.max_jobs else _ONE_JOB
             exchange.trade([run for run in outcomes if not run.stored], room, runs.extend)
             if not (runs or outcomes or exchange.has_more_to_do):
-                break
+                # A claim may miss a new lane: it looks for them only so often.
+                if not (room and exchange.has_work_in_flight(only_overdue=True)):
+                    break
+                sleep(0.001)
             for run in runs:
                 run.started = perf_counter()
                 perform = to_sync(attempts.aperform) if run.handler.is_async else attempts.perform
-                copy_context().run(perform, run)
+                with shield():
+                    copy_context().run(perform, run)
                 run.finish()
             made, outcomes = made + len(runs), runs
         presence.retire()

@@ -1,7 +1,15 @@
 """An app on the Django project's database."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+)
+from functools import partial
 from typing import Any, Unpack
 
 from asgiref.sync import async_to_sync, sync_to_async
@@ -15,12 +23,13 @@ from ensue.codec import MAX_BYTES
 from ensue.events.runaways import MAX_DEPTH
 from ensue.integrations.django.connections import lent
 from ensue.integrations.django.database import DjangoDatabase
-from ensue.integrations.django.hygiene import closing_async_connections, fresh_connections
+from ensue.integrations.django.hygiene import around_job, closing_async_connections
 from ensue.messages import Event
 from ensue.module import Module
 from ensue.retention import Retention
 from ensue.storage import twins
 from ensue.storage.database import Database
+from ensue.storage.joined import Ambient
 from ensue.worker.in_place import drain_in_place
 from ensue.worker.settings import Settings, WorkerOptions
 
@@ -46,7 +55,7 @@ class DjangoApp(App):
         super().__init__(
             name=name, max_payload=max_payload, retention=retention, max_depth=max_depth
         )
-        self._core.wrappers.append(fresh_connections)
+        self._core.wrappers.append(partial(around_job, self._django))
         self._core.thread_endings.append(connections.close_all)
         self._core.lifespans.append(closing_async_connections)
         twins.hops[:] = [sync_to_async]
@@ -75,6 +84,16 @@ class DjangoApp(App):
 
         return patterns(self, permission, read_only)
 
+    @asynccontextmanager
+    async def atransaction(self) -> AsyncIterator[None]:
+        """Groups Ensue's `a…` calls. The ORM's have another connection, and do not join it."""
+        database = self._django
+        captive = await sync_to_async(lambda: database.is_captive)()
+        block = _beside_test if captive else _apart
+        async with block(database) as shared:
+            with database.joining(shared):
+                yield
+
     async def adrain(self, **options: Unpack[WorkerOptions]) -> int:
         if await sync_to_async(lambda: self._django.is_captive)():
             return await sync_to_async(self._drain)(drain_settings(options), None)
@@ -85,7 +104,9 @@ class DjangoApp(App):
 
     def _drain(self, settings: Settings, on_error: Callable[[BaseException], object] | None) -> int:
         if self._django.is_captive:
-            return drain_in_place(self._core, settings, async_to_sync, on_error)
+            return drain_in_place(
+                self._core, settings, async_to_sync, self._django.shield, on_error
+            )
         return super()._drain(settings, on_error)
 
     def _guard_checkpoints(self, connection: Any, **_: Any) -> None:
@@ -93,3 +114,23 @@ class DjangoApp(App):
         database = self._django
         if connection.alias == database.alias and connection.vendor == "sqlite":
             database.pool.dialect.adopt(lent(database.pool, connection), writing=False)
+
+
+@asynccontextmanager
+async def _beside_test(database: DjangoDatabase) -> AsyncIterator[Ambient]:
+    stack = ExitStack()
+    try:
+        yield await sync_to_async(lambda: stack.enter_context(database.transaction()))()
+    except BaseException as error:
+        await sync_to_async(stack.__exit__)(type(error), error, error.__traceback__)
+        raise
+    await sync_to_async(stack.close)()
+
+
+def _apart(database: DjangoDatabase) -> AbstractAsyncContextManager[Ambient]:
+    @contextmanager
+    def block() -> Iterator[Ambient]:
+        with closing(database.django), database.transaction() as shared:  # its thread ends too
+            yield shared
+
+    return twins.off_loop_block(block())

@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from django.db import Error, transaction
+from django.db import Error, InterfaceError, OperationalError, transaction
 from sqlalchemy import URL, Connection, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
 
 from ensue.errors import ConfigurationError, InvalidState
-from ensue.integrations.django.hygiene import freshen
+from ensue.integrations.django.hygiene import give_back
 from ensue.storage import urls
 from ensue.storage.drivers import dressed, driver_of
 from ensue.storage.joined import Ambient
@@ -78,17 +79,17 @@ class Atomic(Shared):
 
     def __init__(self, pool: Pool, django: Any) -> None:
         self._django, self._block = django, ExitStack()
+        self._outermost = not django.in_atomic_block
         super().__init__(pool)
 
     def _connect(self, pool: Pool) -> Connection:
-        freshen(self._django)
         try:
             return lent(pool, self._django)
         except Error as error:
             raise pool.unavailable(error) from None
 
     def _take_turn(self) -> None:
-        if not self._django.in_atomic_block:  # which may hold what the turn's holder wants
+        if self._outermost:  # an outer one may hold what the turn's holder wants
             super()._take_turn()
 
     def _begin(self) -> None:
@@ -96,8 +97,8 @@ class Atomic(Shared):
             self._block.enter_context(transaction.atomic(self._django.alias))
         except Error as error:
             raise self._pool.unavailable(error) from None
-        # Ahead of the project's own callbacks, which may enqueue.
-        self._django.on_commit(self._end_turn)
+        if self._outermost:  # ahead of the project's own callbacks, which may enqueue
+            self._django.on_commit(self._end_turn)
         self._transaction = self.connection.begin()
 
     def savepoint(self) -> AbstractContextManager[object]:
@@ -123,5 +124,19 @@ class Atomic(Shared):
                 self._block.__exit__(InvalidState, InvalidState(), None)  # rolls back, if still in
         finally:
             super().close()
-            if interrupted and not self._django.in_atomic_block:
+            if interrupted and self._outermost:
                 self._django.close()
+
+
+class JobAtomic(Atomic):
+    """A transactional handler's, on a worker's thread."""
+
+    def commit(self) -> None:
+        try:
+            super().commit()
+        except (OperationalError, InterfaceError) as error:  # the worker asks if it is an outage
+            raise DBAPIError("COMMIT", None, error, connection_invalidated=True) from None
+
+    def close(self) -> None:
+        super().close()
+        give_back()

@@ -1,14 +1,15 @@
 """Django's database: its connection inside `atomic()`, and outside, ours to the same place."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
-from django.core import mail
-from django.db import connections, transaction
+from django.db import DatabaseError, connections, transaction
 
 from ensue.errors import ConfigurationError
-from ensue.integrations.django.connections import Atomic, Within, pool_for
+from ensue.integrations.django.connections import Atomic, JobAtomic, Within, pool_for
+from ensue.integrations.django.hygiene import freshen
 from ensue.storage import migrations, schema
 from ensue.storage.database import Database, Work
 from ensue.storage.joined import Ambient
@@ -20,8 +21,12 @@ T = TypeVar("T")
 
 
 def is_testing() -> bool:
-    """Every test runner calls setup_test_environment(), which makes this."""
-    return hasattr(mail, "outbox")
+    """Every test runner calls setup_test_environment(), which leaves this behind.
+
+    Its `mail.outbox` proves nothing: the in-memory email backend makes one too.
+    """
+    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    return hasattr(state, "saved_data")
 
 
 class DjangoDatabase(Database):
@@ -130,7 +135,12 @@ class DjangoDatabase(Database):
         self.close()
 
     def begin(self) -> Shared:
+        freshen()
         self.prepare()
+        return JobAtomic(self.pool, self.django)
+
+    def _begin(self) -> Shared:
+        """The caller's connection is left as it is: it may be in the middle of an iterator()."""
         return Atomic(self.pool, self.django)
 
     @contextmanager
@@ -141,6 +151,13 @@ class DjangoDatabase(Database):
                 self.prepare()
             with super().transaction() as shared:
                 yield shared
+
+    @contextmanager
+    def shield(self) -> Iterator[None]:
+        """Keeps a handler's database error from breaking the test's own transaction."""
+        inside = self.django.in_atomic_block
+        with suppress(DatabaseError), transaction.atomic(self.alias) if inside else nullcontext():
+            yield
 
     @contextmanager
     def redirected(self, url: str) -> Iterator[None]:
