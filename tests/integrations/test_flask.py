@@ -176,6 +176,8 @@ def test_only_a_yes_lets_a_request_in(app, site, dead):
     guards = {
         "no": lambda: False,
         "view": lambda: ("No", 403),
+        "page": lambda: "<form>Sign in</form>",
+        "uncalled": lambda: is_staff,
         "login": lambda: redirect("/login"),
         "async": is_staff,
         "unawaited": lambda: is_staff(),
@@ -183,7 +185,9 @@ def test_only_a_yes_lets_a_request_in(app, site, dead):
     for name, guard in guards.items():
         blueprint = jobs.dashboard(authorize=guard, read_only=True)
         site.register_blueprint(blueprint, name=name, url_prefix=f"/{name}")
-    assert [client.get(f"/{name}/jobs").status_code for name in guards] == [403, 403, 302, 403, 403]
+    statuses = {name: client.get(f"/{name}/jobs").status_code for name in guards}
+    assert statuses == dict.fromkeys(guards, 403) | {"login": 302}
+    assert "authorize returned a str" in client.get("/page/jobs").text
     staff = {"x-staff": "yes"}
     assert client.get("/unawaited/jobs", headers=staff).status_code == 200
     assert "read-only" in client.post(f"/async/jobs/{dead.id}/retry", headers=staff).text

@@ -109,6 +109,7 @@ def raising(error):
         pytest.param(is_staff_async, 403, id="async"),
         pytest.param(forgets_to_await, 403, id="unawaited"),
         pytest.param(or_else(lambda: None), 403, id="none"),
+        pytest.param(or_else(lambda: HTTPException(401)), 403, id="truthy"),
         pytest.param(or_else(lambda: RedirectResponse("/login", 302)), 302, id="response"),
         pytest.param(raising(HTTPException(401, {"why": "expired"})), 401, id="http-error"),
         pytest.param(raising(KeyError("session")), 500, id="crash"),

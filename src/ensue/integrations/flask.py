@@ -58,9 +58,10 @@ class Ensue:
 
     def dashboard(self, *, authorize: Callable[[], Any], read_only: bool = False) -> Blueprint:
         """To register with a `url_prefix`. `authorize()` runs in the request's context, and
-        returns whether to let it in, or a response such as a redirect.
+        returns True to let it in, False, or a response such as a redirect.
         """
         from ensue.integrations.hosting import LARGEST_BODY, Hosted
+        from ensue.web.guard import refusal
 
         if not callable(authorize):
             raise ConfigurationError("authorize= is a function that says whom to let in.")
@@ -70,12 +71,12 @@ class Ensue:
         @blueprint.route("/<path:page>", methods=["GET", "POST"])
         def show(page: str) -> Any:
             verdict = authorize()
-            while inspect.isawaitable(verdict):  # one that was left unawaited would count as true
+            while inspect.isawaitable(verdict):
                 verdict = current_app.ensure_sync(_awaited)(verdict)
             if isinstance(verdict, WerkzeugResponse):
                 return verdict
-            if not verdict or isinstance(verdict, tuple):  # as a view returns ("No", 403)
-                abort(403)
+            if verdict is not True:
+                abort(403, refusal(verdict))
             status, headers, body = hosted.answer(
                 request.environ,
                 request.headers.items(),

@@ -21,12 +21,12 @@ async def admit(visit: Visit, authorize: Authorize) -> Response | None:
     """Raises a refusal, or returns `authorize`'s own response, or lets the visit go on."""
     request = visit.request
     verdict = await run_in_threadpool(authorize, request)  # it may well ask a database
-    while inspect.isawaitable(verdict):  # one that was returned unawaited would count as true
+    while inspect.isawaitable(verdict):
         verdict = await verdict
     if isinstance(verdict, Response):
         return verdict
-    if not verdict:
-        raise HTTPException(403, "You are not allowed to see this dashboard. Sign in first.")
+    if verdict is not True:
+        raise HTTPException(403, refusal(verdict))
     if request.method == "POST":
         if visit.read_only:
             raise HTTPException(403, "This dashboard is read-only, so nothing was changed.")
@@ -37,6 +37,14 @@ async def admit(visit: Visit, authorize: Authorize) -> Response | None:
                 403, "This did not come from the dashboard's own page. Reload it, and try again."
             )
     return None
+
+
+def refusal(verdict: object) -> str:
+    """Only True lets in, since a login page, an error and an uncalled method are all truthy."""
+    if verdict:
+        kind = type(verdict).__name__
+        return f"authorize returned a {kind}. Have it return True, False or a response."
+    return "You are not allowed to see this dashboard. Sign in first."
 
 
 def matches(given: str, secret: str) -> bool:
