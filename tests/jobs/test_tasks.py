@@ -235,6 +235,33 @@ def test_a_payload_that_no_longer_fits_is_kept_and_runs_after_a_fix(app, url, en
 
 
 @anywhere
+def test_an_argument_that_an_old_worker_lacks_waits_an_hour_for_a_new_one(app, url, note):
+    newer = App(url)
+    with_tag = newer.task(lambda value, tag="": tag, name="note")
+    with isolated(app, url) as t:
+        job, stranded = with_tag.enqueue(1, tag="gift"), with_tag.using(queue="old").enqueue(2, "")
+        app.drain()
+        waiting = app.jobs.get(job.id)
+        assert (waiting.state, waiting.attempts) == ("scheduled", 0)
+        assert "does not take tag= here" in app.jobs.log(job.id)[-1].message
+
+        newer.jobs.retry(job.id)
+        newer.drain(queues="default")
+        t.advance(3700)
+        app.drain()
+        assert (app.jobs.get(job.id).result, app.jobs.get(stranded.id).state) == ("gift", "dead")
+    newer.close()
+
+
+@anywhere
+def test_a_stored_traceback_starts_in_the_handler(app):
+    job = app.task(lambda: 1 / 0, name="divide").enqueue()
+    app.drain()
+    (failure,) = (line.message for line in app.jobs.log(job.id) if line.kind == "failed")
+    assert __file__ in failure.splitlines()[1]
+
+
+@anywhere
 def test_a_renamed_task_runs_the_jobs_of_its_old_name(app, url, note):
     job, newer = note.enqueue(1), App(url)
     renamed = newer.task(lambda value: value + 1, name="jot", aliases=["note"])

@@ -3,18 +3,12 @@
 import json
 import logging
 import os
-import re
 import sys
 from datetime import UTC, datetime
-from pathlib import Path
 
 from ensue.cli.text import lines
 
 _COLOURS = {"WARNING": "\x1b[33m", "ERROR": "\x1b[31m", "CRITICAL": "\x1b[31m", "DEBUG": "\x1b[2m"}
-_OUR_FRAMES = re.compile(
-    rf'(?<=last\):\n)(  File "{re.escape(str(Path(__file__).parents[1]) + os.sep)}.*\n(    .*\n)*)+'
-)
-"""Those that lead up to a handler."""
 
 
 def configure(level: int | None, *, as_json: bool = False) -> None:
@@ -44,7 +38,7 @@ def _failure(record: logging.LogRecord) -> str:
     from ensue.jobs.context import current_run
 
     run = current_run.get() if record.name == "ensue" and not record.exc_info else None
-    details = _OUR_FRAMES.sub("", run.setback.details) if run and run.setback else ""
+    details = run.setback.details if run and run.setback else ""
     return details if '  File "' in details else ""
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import traceback
 from collections.abc import Sequence
 from enum import Enum
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +26,7 @@ CLAIMED_COLUMNS = (
 )
 
 _LONGEST_ERROR, _LONGEST_TRACEBACK = 1000, 32_000
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class Claim(Struct, frozen=True, eq=False):
@@ -67,6 +70,8 @@ class Setback(Struct, frozen=True):
     @classmethod
     def of(cls, error: BaseException, verdict: Verdict = Verdict.FAILED) -> Setback:
         report = traceback.TracebackException.from_exception(error)
+        while report.stack and report.stack[0].filename.startswith(_PACKAGE):
+            del report.stack[0]  # what leads up to the handler tells its author nothing
         summary = "".join(report.format_exception_only())
         summary = summary.removeprefix(f"{type(error).__module__}.").strip()
         details = "".join(report.format()).rstrip()

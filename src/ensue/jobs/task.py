@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from ensue.codec import Arguments, decode_plain
-from ensue.errors import ConfigurationError
+from ensue.errors import ConfigurationError, InvalidPayload
 from ensue.jobs import batches
 from ensue.jobs.batches import Batch, Callback
 from ensue.jobs.context import origin
@@ -18,16 +18,20 @@ from ensue.jobs.enqueue import filing_of
 from ensue.jobs.handler import Handler
 from ensue.jobs.intake import Enqueued, Intake
 from ensue.jobs.options import HandlerOptions, JobOptions, refuse_unknown
+from ensue.jobs.retry import Snooze
 from ensue.jobs.run import Run
 from ensue.signatures import signature_of
 from ensue.storage.transaction import Transaction
 from ensue.storage.twins import off_loop
+from ensue.times import MICROSECONDS
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 Item = tuple[Any, ...] | Mapping[str, Any]
 """One job's arguments: a tuple by position, or a dict by name."""
+
+_LONGEST_DEPLOY = 3600 * MICROSECONDS
 
 
 class TaskHandler(Handler):
@@ -43,7 +47,21 @@ class TaskHandler(Handler):
     def decode(self, run: Run) -> tuple[Any, ...]:
         return self.arguments.decode(run.payload or "")
 
-    begin = decode  # one call fewer on the hottest path
+    def begin(self, run: Run) -> tuple[Any, ...]:
+        try:
+            return self.arguments.decode(run.payload or "")
+        except InvalidPayload:
+            # Old and new code run together during a deploy, so another worker may do better.
+            is_recent = run.claim.database_time - run.created_at < _LONGEST_DEPLOY
+            if is_recent and (extra := self._unknown_arguments(run.payload or "")):
+                reason = f"{self.name} does not take {extra} here. Waiting for a worker that does."
+                raise Snooze(30, reason) from None
+            raise
+
+    def _unknown_arguments(self, payload: str) -> str:
+        passed = decode_plain(payload)
+        names = passed if isinstance(passed, dict) else ()
+        return ", ".join(f"{name}=" for name in names if name not in self._parameters)
 
     def keys(self, arguments: tuple[Any, ...]) -> tuple[str, str | None]:
         named = dict(zip(self._parameters, arguments, strict=False))
