@@ -2,6 +2,7 @@ import asyncio
 from contextlib import suppress
 from decimal import Decimal
 from typing import Self
+from uuid import UUID, uuid4
 
 import pytest
 from msgspec import Struct
@@ -318,3 +319,24 @@ def test_an_override_keeps_its_role_and_a_key_needs_all_its_fields(app):
     for key in ("a", ("a",), {"site": "a", "page": 1}):
         with pytest.raises(ConfigurationError, match=r"tuple of \(site, page\)"):
             app.load(Doubler, key)
+
+
+@pytest.mark.only("sqlite")
+@pytest.mark.parametrize("key", ["till", ("shop", "till")])
+def test_a_uuid_key_is_found_however_it_is_spelled(app, key):
+    class OpenTill(Command):
+        shop: str
+        till: UUID
+
+    class TillOpened(Event): ...
+
+    @app.aggregate(key=key)
+    class Till(Aggregate):
+        @decides
+        def open(self, command: OpenTill) -> TillOpened:
+            return TillOpened()
+
+    till = uuid4()
+    app.execute(OpenTill(shop="North", till=till))
+    for typed in (till, str(till).upper(), f" {till.hex}\n"):
+        assert app.aggregates.version(Till, typed if key == "till" else ("North", typed)) == 1

@@ -5,11 +5,13 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import cached_property
 from types import CodeType
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from uuid import UUID
 
 import msgspec
 from msgspec import inspect as shapes
@@ -17,7 +19,7 @@ from msgspec import inspect as shapes
 from ensue.codec import decode_message, encode_message
 from ensue.errors import ConfigurationError, InvalidPayload, InvalidState
 from ensue.events.stored import names_of
-from ensue.jobs.controls import By, key_text, pick
+from ensue.jobs.controls import By, fields_in, key_text, pick
 from ensue.messages import Command, Event, MessageInfo, NamedStructMeta, family, resolve
 from ensue.methods import Methods, applies, decides
 from ensue.signatures import returned_types
@@ -169,6 +171,27 @@ class Registered(Rules):
 
     def stream(self, key: object) -> str:
         return key_text(key, self.name)
+
+    def stream_named(self, key: Any) -> str:
+        """Like `stream`, for a key that someone typed: a UUID is stored in one spelling only."""
+        fields = fields_in(self.key)
+        if len(fields) > 1 and not (isinstance(key, tuple | list) and len(key) == len(fields)):
+            raise ConfigurationError(
+                f"A key of {self.cls.__name__} is a tuple of ({', '.join(fields)}), not {key!r}."
+            )
+        parts = list(key) if len(fields) > 1 else [key]
+        for place, field in enumerate(fields):
+            if isinstance(parts[place], str) and field in self._uuid_fields:
+                with suppress(ValueError):  # then it names no stream
+                    parts[place] = UUID(parts[place].strip())
+        return self.stream(parts if len(fields) > 1 else parts[0])
+
+    @cached_property
+    def _uuid_fields(self) -> set[str]:
+        fields = [each for cls in self.deciders.by_type for each in msgspec.structs.fields(cls)]
+        return {each.name for each in fields if each.type is UUID} - {
+            each.name for each in fields if each.type is not UUID
+        }
 
     def stream_of(self, command: Command) -> str:
         return self.stream(self.key(command) if callable(self.key) else pick(command, self.key))

@@ -10,7 +10,6 @@ from typing import TypeVar, cast
 from ensue.commands import streams
 from ensue.commands.aggregate import Aggregate, Registered
 from ensue.errors import ConfigurationError, DatabaseUnavailable, NotFound
-from ensue.jobs.controls import fields_in
 from ensue.storage.database import Database
 from ensue.storage.joined import Tx
 from ensue.storage.twins import twin
@@ -70,13 +69,7 @@ class Aggregates:
 
     def stream(self, cls: type[Aggregate], key: object) -> str:
         """The name under which its events are kept."""
-        aggregate = self._find(cls)
-        fields = fields_in(aggregate.key)
-        if len(fields) > 1 and not (isinstance(key, tuple | list) and len(key) == len(fields)):
-            raise ConfigurationError(
-                f"A key of {cls.__name__} is a tuple of ({', '.join(fields)}), not {key!r}."
-            )
-        return aggregate.stream(key)
+        return self._find(cls).stream_named(key)
 
     aload, aversion = twin(load), twin(version)
 
