@@ -405,6 +405,8 @@ def test_what_it_cannot_use_is_refused_by_name(url, app, engine, work, tmp_path)
         await refused(engine, r"sqlalchemy\..*Engine")
         with psycopg.connect(url) as raw:
             await refused(raw.cursor(), r"psycopg\.Cursor")
+            with raw.pipeline(), pytest.raises(ConfigurationError, match="pipeline mode"):
+                work.using(tx=raw).enqueue()
         with closing(psycopg2.connect(url)) as raw:
             await refused(raw, r"psycopg2\..*connection")
         async with aiosqlite.connect(tmp_path / "a.db") as raw:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Engine
 from sqlalchemy.util import await_only
 
+from ensue.errors import ConfigurationError
+
 _PLACEHOLDER = re.compile(r"%\(([^)]+)\)s|%%")
 
 
@@ -34,6 +36,8 @@ def driver_of(raw: Any) -> Driver | None:
         cursor = partial(_sqlite_cursor, raw)
         return Driver("sqlite", cursor, partial(_sqlite_autocommits, raw), sqlite3.Error)
     if is_a("psycopg", "Connection") or is_a("psycopg", "AsyncConnection"):
+        if raw.pgconn.pipeline_status:
+            raise ConfigurationError("tx= is in pipeline mode. Make the call outside pipeline().")
         psycopg, is_async = sys.modules["psycopg"], is_a("psycopg", "AsyncConnection")
         kind = psycopg.AsyncCursor if is_async else psycopg.Cursor
         cursor = partial(kind, raw, row_factory=psycopg.rows.tuple_row)
