@@ -21,5 +21,5 @@ def test_in_memory_and_in_parallel(site, tmp_path):
 
 @pytest.mark.only("sqlite")
 def test_a_test_with_no_database_cannot_reach_the_real_one(site, tmp_path):
-    assert "Ran 2 tests" in site.check("checks.check_refusals")
+    assert "Ran 6 tests" in site.check("checks.check_refusals", "checks.alone")
     assert not [*tmp_path.glob("*.db*")]

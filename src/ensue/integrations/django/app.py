@@ -13,17 +13,20 @@ from functools import partial
 from typing import Any, Unpack
 
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.conf import settings as project
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.backends.signals import connection_created
 from django.dispatch import Signal
 from django.urls import URLPattern
 
 from ensue.app import App, drain_settings
 from ensue.codec import MAX_BYTES
+from ensue.errors import ConfigurationError
 from ensue.events.runaways import MAX_DEPTH
 from ensue.integrations.django.connections import lent
 from ensue.integrations.django.database import DjangoDatabase
 from ensue.integrations.django.hygiene import around_job, closing_async_connections
+from ensue.integrations.django.testing import remember_real_names
 from ensue.messages import Event
 from ensue.module import Module
 from ensue.retention import Retention
@@ -41,6 +44,8 @@ django_tasks = Module()
 class DjangoApp(App):
     """`using` is an alias in DATABASES. Calls inside `atomic()` join it by themselves."""
 
+    _is_fallback = False
+
     def __init__(
         self,
         using: str = DEFAULT_DB_ALIAS,
@@ -51,6 +56,9 @@ class DjangoApp(App):
         retention: Retention | None = None,
         max_depth: int = MAX_DEPTH,
     ) -> None:
+        _refuse_a_second(using, name)
+        if project.configured:
+            remember_real_names()
         self._django = DjangoDatabase(using, migrate=migrate)
         super().__init__(
             name=name, max_payload=max_payload, retention=retention, max_depth=max_depth
@@ -68,12 +76,24 @@ class DjangoApp(App):
         """Publishes the event that `fn` makes of a signal, unless it returns None. It takes the
         signal's arguments by name, as few as it likes. Loading fixtures publishes nothing.
         """
-        parameters = inspect.signature(fn).parameters
+        signature = inspect.signature(fn)
+        parameters = signature.parameters
         takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
         def publish(**given: Any) -> None:
             wanted = given if takes_all else {k: v for k, v in given.items() if k in parameters}
-            if not given.get("raw") and (event := fn(**wanted)) is not None:
+            try:
+                signature.bind(**wanted)
+            except TypeError as error:
+                raise ConfigurationError(
+                    f"bridge_signal() cannot call its function: {error}. "
+                    f"This signal offers, by name: {', '.join(sorted(given))}."
+                ) from None
+            if given.get("raw") or (event := fn(**wanted)) is None:
+                return
+            if (alias := given.get("using")) != self._django.alias and alias in [*connections]:
+                transaction.on_commit(partial(self.publish, event), using=alias)
+            else:
                 self.publish(event)
 
         signal.connect(publish, sender=sender, weak=False)
@@ -86,10 +106,9 @@ class DjangoApp(App):
 
     @asynccontextmanager
     async def atransaction(self) -> AsyncIterator[None]:
-        """Groups Ensue's `a…` calls. The ORM's have another connection, and do not join it."""
+        """Groups Ensue's `a…` calls. The ORM's do not join it, unless atomic() is around both."""
         database = self._django
-        captive = await sync_to_async(lambda: database.is_captive)()
-        block = _beside_test if captive else _apart
+        block = _nested if await twins.off_loop(lambda _: database.ambient, None) else _apart
         async with block(database) as shared:
             with database.joining(shared):
                 yield
@@ -112,19 +131,37 @@ class DjangoApp(App):
     def _guard_checkpoints(self, connection: Any, **_: Any) -> None:
         """On SQLite, Django's own checkpoints could lose a commit of ours."""
         database = self._django
-        if connection.alias == database.alias and connection.vendor == "sqlite":
+        ours = connection.alias == database.alias and connection.vendor == "sqlite"
+        if ours and not database.objection:
             database.pool.dialect.adopt(lent(database.pool, connection), writing=False)
 
 
+def _refuse_a_second(alias: str, name: str | None) -> None:
+    """A worker serves one app, so the other's jobs would wait for ever."""
+    for other in made:
+        if other._django.alias == alias and other._is_fallback:
+            raise ConfigurationError(
+                "Django did not find this DjangoApp as it started, so no worker would run its "
+                'jobs. Name it in settings, as in ENSUE_APP = "shop.jobs.app".'
+            )
+        if other._django.alias == alias and other.name == name:
+            raise ConfigurationError(
+                f"The database {alias!r} already has a DjangoApp, and a worker serves only one. "
+                "Import that app, or make this a Module and include() it there."
+            )
+
+
 @asynccontextmanager
-async def _beside_test(database: DjangoDatabase) -> AsyncIterator[Ambient]:
+async def _nested(database: DjangoDatabase) -> AsyncIterator[Ambient]:
+    """A savepoint, on the thread that holds the open transaction."""
     stack = ExitStack()
     try:
-        yield await sync_to_async(lambda: stack.enter_context(database.transaction()))()
+        yield await twins.off_loop(lambda _: stack.enter_context(database.transaction()), None)
     except BaseException as error:
-        await sync_to_async(stack.__exit__)(type(error), error, error.__traceback__)
+        raised = type(error), error, error.__traceback__
+        await twins.off_loop(lambda _: stack.__exit__(*raised), None)
         raise
-    await sync_to_async(stack.close)()
+    await twins.off_loop(lambda _: stack.close(), None)
 
 
 def _apart(database: DjangoDatabase) -> AbstractAsyncContextManager[Ambient]:

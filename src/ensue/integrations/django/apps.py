@@ -9,6 +9,7 @@ from django.utils.module_loading import autodiscover_modules, import_string
 
 from ensue.errors import ConfigurationError
 from ensue.integrations.django.app import DjangoApp, django_tasks, made
+from ensue.integrations.django.testing import remember_real_names
 
 
 class EnsueConfig(AppConfig):
@@ -17,10 +18,13 @@ class EnsueConfig(AppConfig):
     """The one that `manage.py ensue` and the Tasks backend use."""
 
     def ready(self) -> None:
+        remember_real_names()
         named = getattr(settings, "ENSUE_APP", None)
         chosen = [import_string(named.strip().replace(":", "."))] if named else []
         autodiscover_modules("handlers", "tasks")
-        self.app, *others = chosen or made or [DjangoApp()]
+        if not (chosen or made):
+            DjangoApp()._is_fallback = True
+        self.app, *others = chosen or made
         if others or not isinstance(self.app, DjangoApp):
             raise ConfigurationError('Name one DjangoApp in settings: ENSUE_APP = "shop.jobs.app".')
         self.app.include(django_tasks)

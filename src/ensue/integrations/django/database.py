@@ -1,15 +1,19 @@
 """Django's database: its connection inside `atomic()`, and outside, ours to the same place."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from django.db import DatabaseError, connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
+from django.utils.asyncio import async_unsafe
+from django.utils.connection import ConnectionProxy
 
 from ensue.errors import ConfigurationError
 from ensue.integrations.django.connections import Atomic, JobAtomic, Within, pool_for
 from ensue.integrations.django.hygiene import freshen
+from ensue.integrations.django.testing import is_real, is_testing
 from ensue.storage import migrations, schema
 from ensue.storage.database import Database, Work
 from ensue.storage.joined import Ambient
@@ -20,13 +24,9 @@ from ensue.storage.transaction import Transaction
 T = TypeVar("T")
 
 
-def is_testing() -> bool:
-    """Every test runner calls setup_test_environment(), which leaves this behind.
-
-    Its `mail.outbox` proves nothing: the in-memory email backend makes one too.
-    """
-    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
-    return hasattr(state, "saved_data")
+@async_unsafe("Inside an event loop, await the call's twin, such as aenqueue or apublish.")
+def _refuse_on_a_loop() -> None:
+    """A loop's thread cannot see the `atomic()` that its caller may be in."""
 
 
 class DjangoDatabase(Database):
@@ -44,6 +44,8 @@ class DjangoDatabase(Database):
     @property
     def pool(self) -> Pool:
         """For wherever the settings point now, since a test runner changes them."""
+        if objection := self.objection:
+            raise ConfigurationError(objection)
         settings = self.django.settings_dict
         if (place := (settings["NAME"], settings["HOST"], settings["PORT"])) != self._place:
             with self._opening:
@@ -51,6 +53,23 @@ class DjangoDatabase(Database):
                     self.close()
                     self._pool, self._place = pool_for(self.django), place
         return self._pool  # type: ignore[return-value]
+
+    @property
+    def objection(self) -> str | None:
+        """Why this database must not be used just now."""
+        settings = self.django.settings_dict
+        if not settings["AUTOCOMMIT"]:
+            return (
+                f"DATABASES[{self.alias!r}] has AUTOCOMMIT off, so no job's success would commit. "
+                "Turn it on, and group writes with atomic() or ATOMIC_REQUESTS."
+            )
+        if is_testing() and is_real(settings["NAME"]) and not self._in_memory:
+            return (
+                f"No test database was made for {self.alias!r}, and using the real one is not "
+                "allowed. Subclass django.test.TestCase, with that alias in its `databases`, or "
+                "use pytest's django_db mark."
+            )
+        return None
 
     @property
     def is_throwaway(self) -> bool:
@@ -74,12 +93,18 @@ class DjangoDatabase(Database):
         return Within(self.pool, django)
 
     def run(self, work: Work[T], tx: object = None, *, atomic: bool = True) -> T:
+        if tx is not None and isinstance(tx, ConnectionProxy | BaseDatabaseWrapper | CursorWrapper):
+            raise ConfigurationError(
+                "With Django's connection, leave tx= out: calls join atomic()."
+            )
         if tx is not None or super().ambient:
             return super().run(work, tx, atomic=atomic)
+        _refuse_on_a_loop()
         if not (within := self.ambient):
             with self._on_our_own():
                 return super().run(work, atomic=atomic)
-        with nullcontext() if self.django.in_atomic_block else transaction.atomic(self.alias):
+        # With autocommit off, atomic() is a savepoint, and on SQLite releasing a lone one commits.
+        with transaction.atomic(self.alias) if self.django.autocommit else nullcontext():
             self._set_up_for(within)
             result = work(within)
         if self.is_captive:  # where nothing will ever commit
@@ -105,7 +130,7 @@ class DjangoDatabase(Database):
         if not is_testing():
             yield
             return
-        # A test that has not asked for a database has none of its own. Its runner refuses this.
+        # Its runner refuses this to a test that has not asked for the database.
         with self.django.temporary_connection():
             pass
         try:
@@ -121,6 +146,7 @@ class DjangoDatabase(Database):
                 super().prepare()
 
     def migrate(self) -> bool:
+        _refuse_on_a_loop()
         if self.is_captive:
             with transaction.atomic(self.alias):
                 return migrations.migrate(Within(self.pool, self.django))
@@ -145,6 +171,8 @@ class DjangoDatabase(Database):
 
     @contextmanager
     def transaction(self) -> Iterator[Ambient]:
+        if not super().ambient:
+            _refuse_on_a_loop()
         lone = self._in_memory and not self.django.in_atomic_block
         with transaction.atomic(self.alias) if lone else nullcontext():
             if not super().ambient:

@@ -3,10 +3,12 @@ import json
 from contextlib import suppress
 from unittest import mock
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.contrib.auth.models import Permission, User
+from django.core.exceptions import SynchronousOnlyOperation
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
+from django.dispatch import Signal
 from django.test import TestCase, TransactionTestCase
 from shop import handlers
 from shop.handlers import Account, Charge, Credit, Credits, Joined, Welcome, careful, note
@@ -14,7 +16,8 @@ from shop.jobs import app, archive
 from shop.models import Customer, Note
 
 from checks import notes
-from ensue import Rejected
+from ensue import ConfigurationError, Rejected
+from ensue.integrations.django import DjangoApp
 from ensue.testing import isolated
 
 
@@ -110,6 +113,28 @@ class Checks:
         await app.adrain()
         self.assertEqual(await sync_to_async(notes)(), ["async", "kept", "relayed"])
 
+    async def test_plain_calls_are_refused_on_a_loop(self):
+        for call in (lambda: note.enqueue("no"), app.transaction().__enter__, app.migrate):
+            with self.assertRaisesRegex(SynchronousOnlyOperation, "aenqueue"):
+                call()
+
+    def test_atransaction_joins_atomic_and_nests(self):
+        async def group(text):
+            async with app.atransaction():
+                await note.aenqueue(text)
+                with suppress(KeyError):
+                    async with app.atransaction():
+                        await note.aenqueue(f"inner of {text}")
+                        raise KeyError
+
+        async_to_sync(group)("alone")
+        for text in ("kept", "undone"):
+            with transaction.atomic():
+                async_to_sync(group)(text)
+                transaction.set_rollback(text == "undone")
+        app.drain()
+        self.assertEqual(notes(), ["alone", "kept"])
+
     def test_call_command(self):
         note.enqueue("listed")
         call_command("ensue", "jobs", "list", "--json", stdout=(out := io.StringIO()))
@@ -127,6 +152,29 @@ class Checks:
 
 
 class InTestCase(Checks, TestCase):
+    def test_mistakes_are_named(self):
+        with self.assertRaisesRegex(ConfigurationError, "already has a DjangoApp.*Module"):
+            DjangoApp(name="shop")
+        with (
+            mock.patch.object(app, "_is_fallback", True),
+            self.assertRaisesRegex(ConfigurationError, "ENSUE_APP"),
+        ):
+            DjangoApp(name="found too late")
+        with self.assertRaisesRegex(CommandError, "'nope'. --using takes: default, archive"):
+            call_command("ensue", "status", using="nope")
+        with connection.cursor() as cursor:
+            for tx in (connection, transaction.get_connection(), cursor):
+                with self.assertRaisesRegex(ConfigurationError, "leave tx= out"):
+                    note.using(tx=tx).enqueue("refused")
+        app.bridge_signal(signal := Signal(), lambda obj: None)
+        with self.assertRaisesRegex(ConfigurationError, "'obj'.*by name: instance, sender, signal"):
+            signal.send(None, instance=1)
+
+    def test_settings_may_be_overridden(self):
+        with self.modify_settings(INSTALLED_APPS={"append": "django.contrib.humanize"}):
+            note.enqueue("accepted")
+        self.assertEqual(app.jobs.count(), 1)
+
     def test_an_alias_that_was_not_asked_for_is_refused(self):
         with self.assertRaisesRegex(AssertionError, "archive"):
             handlers.file_away.enqueue("refused")
@@ -141,6 +189,19 @@ class InTestCase(Checks, TestCase):
 
 
 class InTransactionTestCase(Checks, TransactionTestCase):
+    def test_autocommit_may_be_turned_off_for_a_while_but_not_in_settings(self):
+        connection.close()
+        with (
+            mock.patch.dict(connection.settings_dict, AUTOCOMMIT=False),
+            self.assertRaisesRegex(ConfigurationError, "AUTOCOMMIT off"),
+        ):
+            note.enqueue("refused")
+        transaction.set_autocommit(False)
+        note.enqueue("undone")
+        transaction.rollback()
+        transaction.set_autocommit(True)
+        self.assertEqual(app.jobs.count(), 0)
+
     def test_callbacks_may_enqueue_and_cannot_undo_a_success(self):
         jobs = [careful.enqueue(then) for then in ("callback", "callback that fails")]
         app.drain()
@@ -178,6 +239,15 @@ class InTransactionTestCase(Checks, TransactionTestCase):
 
 class SecondAlias(TestCase):
     databases = frozenset({"default", "archive"})
+
+    def test_a_signal_from_another_alias_waits_for_its_commit(self):
+        with self.captureOnCommitCallbacks(using="archive", execute=True):
+            for name in ("kept", "undone"):
+                with transaction.atomic("archive"):
+                    Customer.objects.using("archive").create(name=name)
+                    transaction.set_rollback(name == "undone", "archive")
+            self.assertEqual(app.events.list(), [])
+        self.assertEqual([each.event for each in app.events.list()], [Joined(name="kept")])
 
     def test_each_app_joins_its_own_alias(self):
         for alias in ("default", "archive"):

@@ -33,6 +33,9 @@ class Command(BaseCommand):
 
 def _run(alias: str | None, arguments: list[str]) -> None:
     from ensue.cli import main
+    from ensue.integrations.django.project import using
 
+    if alias and alias not in vars(using):
+        raise SystemExit(f"No DjangoApp uses {alias!r}. --using takes: {', '.join(vars(using))}.")
     app = f"using.{alias}" if alias else "app"
     main([f"--app=ensue.integrations.django.project:{app}", *(arguments or ["--help"])])
