@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and MariaDB servers on loopback, started from installed binaries."""
+"""Throwaway PostgreSQL, MariaDB and MySQL servers on loopback, started from installed binaries."""
 
 import os
 import random
@@ -147,7 +147,39 @@ class MariaDB(Server):
         return options
 
 
-SERVERS = {"postgresql": PostgreSQL, "mysql": MariaDB}
+class OracleMySQL(Server):
+    binaries = ("mysqld",)
+    url_template = MariaDB.url_template
+    stop_signal = signal.SIGTERM
+    abort_signal = signal.SIGKILL
+
+    def _install_command(self):
+        (self.directory / "first.sql").write_text("CREATE DATABASE test;\n")
+        first = f"--init-file={self.directory / 'first.sql'}"
+        return ["mysqld", *self._options(), "--initialize-insecure", first]
+
+    def _serve_command(self):
+        address = [f"--port={self.port}", "--bind-address=127.0.0.1", "--socket=socket"]
+        return ["mysqld", *self._options(), *address, "--mysqlx=0"]
+
+    def _options(self):
+        options = ["--no-defaults", f"--datadir={self.directory / 'data'}"]
+        if not self.durable:
+            options += [
+                "--skip-log-bin",
+                "--innodb-flush-method=nosync",
+                "--innodb-flush-log-at-trx-commit=0",
+                "--innodb-doublewrite=0",
+                "--innodb-file-per-table=0",
+                "--max-connections=400",
+            ]
+        return options
+
+
+SERVERS = {
+    "postgresql": PostgreSQL,
+    "mysql": OracleMySQL if os.environ.get("ENSUE_TEST_ORACLE") else MariaDB,
+}
 
 
 def _find(binary):

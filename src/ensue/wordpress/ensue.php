@@ -384,7 +384,7 @@ final class Courier {
 
 	public static function deliver( $url ) {
 		global $wpdb;
-		$lock = "MD5(CONCAT(DATABASE(), '" . Outbox::table() . "'))";
+		$lock = "SHA2(CONCAT(DATABASE(), '" . Outbox::table() . "'), 256)";
 		if ( Outbox::in_transaction() || ! $wpdb->get_var( "SELECT GET_LOCK($lock, 0)" ) ) {
 			return;
 		}

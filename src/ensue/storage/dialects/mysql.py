@@ -18,7 +18,7 @@ _CONFLICTS = {1213, 1062}  # a deadlock, or a key that another has just taken
 _REFUSALS = {1040, 1053, 1205, 1290, 1792, 1836, 1021, 1114, 1317, 1927, 4031}
 _UNDOING = {1213, 1205, 1206, 1020}  # deadlock, lock wait timeout, too many locks, stale snapshot
 _CLIENT_ERRORS = range(2000, 3000)
-_SCHEMA_LOCK = "MD5(CONCAT('ensue.', DATABASE()))"
+_SCHEMA_LOCK = "SHA2(CONCAT('ensue.', DATABASE()), 256)"  # a lock's name is at most 64 characters
 _ROWS_PER_INSERT = 1000
 _ROWS_PER_HOP = 50
 
@@ -52,14 +52,15 @@ class MySQL(Dialect):
 
     def __init__(self, url: URL) -> None:
         super().__init__(url)
-        # All three come from the server, when set-up first connects.
+        # These come from the server, when set-up first connects.
+        self._is_mariadb = False
         self._collation = ""
         self._packet = 0
         self._id_step = 1
 
     def configure(self, connection: Any) -> None:
         connection.autocommit(True)
-        mariadb = "mariadb" in connection.get_server_info().lower()
+        self._is_mariadb = mariadb = "mariadb" in connection.get_server_info().lower()
         # utf8mb4_bin would take "a" and "a " for the same key.
         self._collation = "utf8mb4_nopad_bin" if mariadb else "utf8mb4_0900_bin"
         with connection.cursor() as cursor:
@@ -129,12 +130,18 @@ class MySQL(Dialect):
             case Each():
                 return f"SELECT {shape.columns} FROM {given}"
             case Select():
-                return f"SELECT {shape.columns} FROM {source} WHERE {shape.where} {shape.lock}"
+                lock = self._confine(shape.lock.format_map(self.macros), shape.table)
+                return f"SELECT {shape.columns} FROM {source} WHERE {shape.where} {lock}"
             case Update():
                 return f"UPDATE {source} SET {shape.assignments} WHERE {shape.where}"
             case Move():
-                return f"{copy_sql(shape, source)} WHERE {shape.where} FOR UPDATE"
+                lock = self._confine("FOR UPDATE", shape.table)
+                return f"{copy_sql(shape, source)} WHERE {shape.where} {lock}"
         return f"DELETE {shape.table} FROM {source} WHERE {shape.where}"
+
+    def _confine(self, lock: str, table: str) -> str:
+        """MySQL refuses a lock that would cover a JSON_TABLE, and MariaDB has no OF."""
+        return lock if self._is_mariadb else lock.replace("UPDATE", f"UPDATE OF {table}")
 
     def _type(self, name: str, shape: Batch) -> str:
         text = f"VARCHAR({KEY_LENGTH})" if name == shape.key else "LONGTEXT"
