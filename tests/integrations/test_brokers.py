@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -435,14 +436,93 @@ def test_other_shapes_of_redis_entry(server, make, inbound):
     assert "only its start was kept" in app.jobs.list(state="dead")[0].error
 
 
-@on("nats")
-def test_a_message_that_is_refused_fails_alone(server, make, outbound):
+@on()
+def test_a_deleted_channel_is_made_again(server, make, inbound, outbound, monkeypatch):
+    monkeypatch.setattr("ensue.worker.errands._PAUSE_AFTER_FAILURE", 0.05)
+    app, link = make(server.url)
+    link.take(inbound, Ordered)
+    link.relay(Ordered, to=outbound, retry=QUICKLY)
+    server.put(inbound, message(1))
+    with app.worker():
+        wait_until(lambda: app.jobs.count(state="succeeded") == 1)
+        server.delete(inbound)
+        server.delete(outbound)
+        server.put(inbound, message(2))
+        wait_until(lambda: app.jobs.count(state="succeeded") == 2)
+    assert numbers(app) == [1, 2]
+    assert [each["id"] for each in sent(server, outbound)] == ["2"]
+
+
+@on("redis")
+def test_a_primary_that_turns_replica_is_hung_up_on(server, make, outbound):
+    app, link = make(server.url)
+    link.relay(Paid, to=outbound, retry=Retry(times=0))
+    with app.worker(), server.client() as client, socket.socket() as closed:
+        first = wait_until(lambda: link._outlets[outbound]._connection)
+        closed.bind(("127.0.0.1", 0))
+        client.replicaof(*closed.getsockname())
+        try:
+            app.publish(Paid(n=1))
+            wait_until(lambda: first.failure)
+        finally:
+            client.replicaof("no", "one")
+
+
+@on()
+def test_a_drain_takes_the_backlog_and_ends_though_more_keeps_coming(server, make, inbound):
+    app, link = make(server.url)
+    link.take(inbound, Ordered)
+    server.put(inbound, *map(message, range(650)))
+    coming = iter(range(650, 5000))
+
+    @app.listener
+    def never_fall_silent(event: Ordered):
+        if event.n % 50 == 0:
+            server.put(inbound, *(message(next(coming)) for _ in range(50)))
+
+    app.drain()
+    assert numbers(app)[:650] == list(range(650))
+    assert len(numbers(app)) <= 650 + 2 * 200
+
+
+@on("redis")
+def test_a_drain_takes_a_backlog_that_redis_cannot_count(server, make, inbound):
+    app, link = make(server.url)
+    link.take(inbound, Ordered)
+    server.put(inbound, *map(message, range(450)))
+    with server.client() as client:
+        client.xdel(inbound, client.xrange(inbound)[-2][0])
+    app.drain()
+    assert len(numbers(app)) == 449
+
+
+@on("nats", "rabbitmq")
+def test_a_message_that_is_too_large_fails_alone(server, make, outbound):
     app, link = make(server.url, max_payload=2**22)
     link.relay(Paid, to=outbound, retry=Retry(times=0))
-    app.publish_many([Paid(n=1, note="x" * 2**21), Paid(n=2)])
+    app.publish(Paid(n=0))
     app.drain()
-    assert [each["data"]["n"] for each in sent(server, outbound)] == [2]
-    assert "maximum payload" in app.jobs.list(state="dead")[0].error
+    room = 2**20 - len(server.read(outbound)[0])
+    over = room + 10 if server.url.startswith("amqp") else room - 10  # NATS counts headers
+    notes = ["x" * over, "x" * (room - 300), *[""] * 8]
+    app.publish_many(Paid(n=n, note=note) for n, note in enumerate(notes))
+    app.drain(concurrency=4)
+
+    assert sorted(each["data"]["n"] for each in sent(server, outbound)) == list(range(10))
+    (job,) = app.jobs.list(state="dead")
+    size, limit = map(int, re.findall(r"\b\d{7}\b", job.error.replace(",", "")))
+    assert size > limit == 2**20
+
+
+@on()
+def test_an_event_with_a_long_id_is_relayed(server, make, inbound, outbound):
+    app, link = make(server.url)
+    link.take(inbound, Ordered)
+    link.relay(Ordered, to=outbound)
+    ids = ["é" * 130, "a" * 999 + "1", "a" * 999 + "2"]
+    server.put(inbound, *(message(1, id=each) for each in ids))
+    drain_until(app, lambda: len(numbers(app)) == 3)
+    assert [each["id"] for each in sent(server, outbound)] == ids
 
 
 @on("rabbitmq")

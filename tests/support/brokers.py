@@ -68,6 +68,7 @@ class RabbitMQ(BrokerServer):
         (home / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = 127.0.0.1:{self.port}\n"
             f"default_user = ensue\ndefault_pass = {PASSWORD}\n"
+            f"max_message_size = {2**20}\n"
         )
         settings = {
             "HOME": home,
@@ -115,6 +116,9 @@ class RabbitMQ(BrokerServer):
         self.run(work)
         return list(self._read.get(name, ()))
 
+    def delete(self, name):
+        self.run(lambda channel: channel.queue_delete(name))
+
     def owed(self, name):
         """How many are unacknowledged, once no consumer is connected."""
 
@@ -158,6 +162,13 @@ class NATS(BrokerServer):
 
         return asyncio.run(main())
 
+    def delete(self, name):
+        async def main():
+            async with self._stream(name) as jetstream:
+                await jetstream.delete_stream(name)
+
+        asyncio.run(main())
+
     def owed(self, name):
         async def main():
             async with self._stream(name) as jetstream:
@@ -193,6 +204,10 @@ class Redis(BrokerServer):
             return [
                 fields.get(b"__data__") or fields[b"event"] for _, fields in client.xrange(name)
             ]
+
+    def delete(self, name):
+        with self.client() as client:
+            client.delete(name)
 
     def owed(self, name):
         with self.client() as client:

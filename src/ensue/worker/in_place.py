@@ -11,6 +11,7 @@ from ensue.jobs.core import Core
 from ensue.jobs.run import Run
 from ensue.worker.attempt import Attempts
 from ensue.worker.capture import capturing_logs
+from ensue.worker.errands import catch_up
 from ensue.worker.event_loop import EventLoop, lifespans
 from ensue.worker.exchange import Exchange
 from ensue.worker.presence import Presence
@@ -38,7 +39,7 @@ def drain_in_place(
             runs: list[Run] = []
             room = None if made == settings.max_jobs else _ONE_JOB
             exchange.trade([run for run in outcomes if not run.stored], room, runs.extend)
-            if not (runs or outcomes or exchange.has_more_to_do):
+            if not (runs or outcomes or exchange.has_more_to_do or (room and catch_up())):
                 # A claim may miss a new lane: it looks for them only so often.
                 if not (room and exchange.has_work_in_flight(only_overdue=True)):
                     break

@@ -18,6 +18,7 @@ from ensue.worker.alarm import Alarm
 from ensue.worker.attempt import Attempts
 from ensue.worker.capture import capturing_logs
 from ensue.worker.collector import Collector
+from ensue.worker.errands import catch_up
 from ensue.worker.event_loop import EventLoop, lifespans
 from ensue.worker.exchange import Exchange
 from ensue.worker.holdings import Holdings
@@ -142,7 +143,7 @@ class Worker:
         now = perf_counter()
         if self._lingers and any(now - run.started > _LONG for run in self._slots.running.copy()):
             self._work_until = max(self._work_until, now + 3 * _LONG)
-        if self._cycle():
+        if self._cycle() | (not self._holdings.has_had_enough and catch_up()):
             self._alarm.hurry()
         elif not self._holdings and self._is_done():
             self.ran_dry = not self._holdings.has_had_enough

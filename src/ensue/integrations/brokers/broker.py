@@ -109,7 +109,8 @@ class Broker(Module):
     def _read_with_workers(self, errand: str, channel: str, wiring: Wiring) -> None:
         link = Link(self._settings, channel, taking=True)
         wiring.core.lifespans.append(link.lifespan)
-        add_errand(wiring.core, errand, Reader(wiring, self._intake, link, channel).step)
+        reader = Reader(wiring, self._intake, link, channel)
+        add_errand(wiring.core, errand, reader.step, reader.backlog)
 
     def _errand(self, what: str) -> str:
         return check_label(f"{what} on {self.name}", "A channel with its broker")

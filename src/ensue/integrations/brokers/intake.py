@@ -125,17 +125,20 @@ class Reader:
         self._held: tuple[Connection, list[bytes]] | None = None
         self._turn = Lock()  # among the workers of one process
 
-    def step(self) -> bool:
+    def step(self) -> int:
         with self._turn:
             if self._held is None:
                 connection = self._link.connect()
                 if not (bodies := connection.call(lambda line: line.fetch())):
                     connection.call(lambda line: line.check())  # an outage can look like silence
-                    return False
+                    return 0
                 self._held = connection, bodies
             connection, bodies = self._held
             self._intake.store(self._wiring, self._channel, bodies)
             self._held = None
             if not connection.failure:  # or else they will come again, as duplicates
                 connection.call(lambda line: line.acknowledge())
-            return True
+            return len(bodies)
+
+    def backlog(self) -> int:
+        return self._link.connect().call(lambda line: line.backlog())

@@ -42,6 +42,10 @@ class Kafka(Line):
     async def acknowledge(self) -> None:
         await self._consumer.commit(self._offsets)
 
+    async def backlog(self) -> int:
+        ends = await self._consumer.end_offsets(list(self._consumer.assignment()))
+        return sum([int(end - await self._consumer.position(part)) for part, end in ends.items()])
+
     async def close(self) -> None:
         try:
             if self._consumer:

@@ -1,7 +1,7 @@
 """What each kind of broker must supply, and which kind a URL means.
 
-FastStream connects and publishes. Reading goes through the client that it hands back, since its
-subscribers log an outage and carry on, where we must report it and hold a batch until it commits.
+FastStream connects. Reading goes through the client that it hands back, since its subscribers log
+an outage and carry on, where we must report it and hold a batch until it commits.
 """
 
 from abc import ABC, abstractmethod
@@ -75,11 +75,15 @@ class Settings(NamedTuple):
     options: Mapping[str, Any]
 
 
+class Refused(Exception):
+    """This message cannot be sent, though others can."""
+
+
 class Line(ABC):
     """One connection, to one queue, subject, stream or topic. It is replaced if it fails."""
 
-    refusals: tuple[type[Exception], ...] = ()
-    """Errors about one message, after which the connection is still good."""
+    refusals: tuple[type[Exception], ...] = (Refused,)
+    """Errors of `send` that are about one message, after which the connection is still good."""
 
     def __init__(self, settings: Settings, channel: str) -> None:
         self.settings, self.channel = settings, channel
@@ -107,6 +111,10 @@ class Line(ABC):
     @abstractmethod
     async def acknowledge(self) -> None:
         """All that the last fetch gave."""
+
+    @abstractmethod
+    async def backlog(self) -> int:
+        """How many messages the group has yet to acknowledge. Too many is better than too few."""
 
     async def close(self) -> None:
         await self.broker.stop()

@@ -33,7 +33,7 @@ class Connection:
         self._closed = False
         self.failure: str | None = None
 
-    def call(self, work: Callable[[Line], Awaitable[T]]) -> T:
+    def call(self, work: Callable[[Line], Awaitable[T]], *, sending: bool = False) -> T:
         if self.failure:
             raise BrokerError(self.failure)
         try:
@@ -42,7 +42,7 @@ class Connection:
             silent = isinstance(error, TimeoutError | CancelledError)
             reason = "it did not answer" if silent else f"{type(error).__name__}: {error}"
             problem = f"The broker at {self._address.host}: {self._address.censor(reason)}"
-            if not isinstance(error, self._kind.refusals):
+            if not (sending and isinstance(error, self._kind.refusals)):
                 self.failure = self.failure or problem
         raise BrokerError(problem)  # out here, it has no cause that could show a password
 
@@ -100,7 +100,7 @@ class Link:
     def send(self, body: bytes, message_id: str, key: str | None) -> None:
         if (connection := self._connection) is None:
             raise Snooze(0.5, "This worker is still connecting to the broker.")
-        connection.call(lambda line: line.send(body, message_id, key))
+        connection.call(lambda line: line.send(body, message_id, key), sending=True)
 
     @contextmanager
     def lifespan(self) -> Iterator[None]:

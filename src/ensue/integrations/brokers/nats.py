@@ -8,16 +8,15 @@ from zlib import crc32
 
 from faststream.nats import NatsBroker
 from faststream.security import SASLPlaintext
-from nats.errors import MaxPayloadError
 from nats.js.api import AckPolicy, ConsumerConfig, StorageType
 from nats.js.errors import APIError, NotFoundError
 
-from ensue.integrations.brokers.line import BATCH, CONTENT_TYPE, TIMEOUT, WAIT, Line
+from ensue.integrations.brokers.line import BATCH, CONTENT_TYPE, TIMEOUT, WAIT, Line, Refused
 from ensue.jobs.controls import key_text
 
 
 class NATS(Line):
-    refusals = (APIError, MaxPayloadError)
+    refusals = (APIError, Refused)
 
     def build(self, options: dict[str, Any]) -> NatsBroker:
         address = self.settings.address
@@ -55,8 +54,19 @@ class NATS(Line):
     async def send(self, body: bytes, message_id: str, key: str | None) -> None:
         # The server drops a repeated id within a stream, which may hold several subjects.
         once = key_text(f"{message_id} {self.channel}").strip()
-        headers = {"content-type": CONTENT_TYPE, "Nats-Msg-Id": once}
-        await self.broker.publish(body, self.channel, headers, stream=self._stream, timeout=TIMEOUT)
+        headers = {
+            "content-type": CONTENT_TYPE,
+            "Nats-Msg-Id": once,
+            "Nats-Expected-Stream": self._stream,
+        }
+        # The client counts only the body. The server counts the headers too, and hangs up.
+        head = "\r\n".join(["NATS/1.0", *map(": ".join, headers.items()), "\r\n"])
+        if (size := len(head.encode()) + len(body)) > (most := self._client.max_payload):
+            raise Refused(
+                f"the message has {size:,} bytes with its headers, and the server takes {most:,}. "
+                "Raise the server's max_payload."
+            )
+        await self._jetstream.publish(self.channel, body, TIMEOUT, headers=headers)
 
     async def fetch(self) -> list[bytes]:
         assert self._pull
@@ -69,6 +79,11 @@ class NATS(Line):
         for message in self._batch:
             await message.ack()
         await self._client.flush()
+
+    async def backlog(self) -> int:
+        assert self._pull
+        info = await self._pull.consumer_info()
+        return int((info.num_pending or 0) + (info.num_ack_pending or 0))
 
     async def close(self) -> None:
         if hasattr(self, "_client"):  # FastStream would drain it, which needs the server

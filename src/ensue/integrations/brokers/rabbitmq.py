@@ -2,31 +2,29 @@
 
 import asyncio
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
+from aiormq import spec
 from aiormq.abc import DeliveredMessage
-from aiormq.exceptions import ChannelNotFoundEntity, DeliveryError
-from faststream.rabbit import Channel, RabbitBroker, RabbitExchange
+from aiormq.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed, DeliveryError
+from faststream.rabbit import RabbitBroker
 
-from ensue.integrations.brokers.line import BATCH, CONTENT_TYPE, WAIT, Line
+from ensue.integrations.brokers.line import BATCH, CONTENT_TYPE, WAIT, Line, Refused
 
-
-class Undelivered(Exception):
-    """In place of the client's error, which quotes the message."""
+_LONGEST_ID, _PERSISTENT = 255, 2
 
 
 class RabbitMQ(Line):
-    refusals = (Undelivered,)
-
     def build(self, options: dict[str, Any]) -> RabbitBroker:
-        confirmed = Channel(publisher_confirms=True, on_return_raises=True)
-        return RabbitBroker(self.settings.address.url, default_channel=confirmed, **options)
+        return RabbitBroker(self.settings.address.url, **options)
 
     async def open(self, *, taking: bool) -> None:
         # A bare channel fails once its connection has, where aio-pika's would wait for the next.
-        bare = (await self.broker.connect()).transport.connection
+        self._bare = bare = (await self.broker.connect()).transport.connection
         self._exchange = None if taking else self.settings.exchange
         self._consumer = None
+        self._idle: list[Any] = []
         self._amqp = await bare.channel()
         try:
             await self.check()
@@ -50,18 +48,27 @@ class RabbitMQ(Line):
             await self._amqp.queue_declare(self.channel, passive=True)
 
     async def send(self, body: bytes, message_id: str, key: str | None) -> None:
+        if len(message_id.encode()) > _LONGEST_ID:
+            message_id = sha256(message_id.encode()).hexdigest()
+        properties = spec.Basic.Properties(
+            content_type=CONTENT_TYPE, delivery_mode=_PERSISTENT, message_id=message_id
+        )
+        # The broker refuses a message by closing its channel, so none shares one with another.
+        amqp = self._idle.pop() if self._idle else await self._bare.channel(on_return_raises=True)
         try:
-            await self.broker.publish(
+            await amqp.basic_publish(
                 body,
-                exchange=self._exchange and RabbitExchange(self._exchange, declare=False),
+                exchange=self._exchange or "",
                 routing_key=self.channel,
+                properties=properties,
                 mandatory=True,
-                persist=True,
-                content_type=CONTENT_TYPE,
-                message_id=message_id,
             )
-        except DeliveryError:
-            raise Undelivered("no queue took the message. Bind one, or make room in it.") from None
+        except ChannelPreconditionFailed as error:  # such as for its max_message_size
+            raise Refused(error) from None
+        except DeliveryError:  # which quotes the message
+            self._idle.append(amqp)
+            raise Refused("no queue took the message. Bind one, or make room in it.") from None
+        self._idle.append(amqp)
 
     async def fetch(self) -> list[bytes]:
         self._batch = []
@@ -73,6 +80,11 @@ class RabbitMQ(Line):
 
     async def acknowledge(self) -> None:
         await self._amqp.basic_ack(self._batch[-1].delivery_tag, multiple=True)
+
+    async def backlog(self) -> int:
+        queue = await self._amqp.queue_declare(self.channel, passive=True)
+        await self.check()  # what was on its way here, and so not counted, precedes this answer
+        return int(queue.message_count) + self._inbox.qsize()
 
 
 LINE = RabbitMQ

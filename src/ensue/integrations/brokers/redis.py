@@ -5,7 +5,7 @@ from typing import Any
 from uuid import uuid4
 
 from faststream.redis import BinaryMessageFormatV1, RedisBroker
-from redis.exceptions import ResponseError
+from redis.exceptions import ReadOnlyError, ResponseError
 
 from ensue.integrations.brokers.line import BATCH, WAIT, Line
 
@@ -40,7 +40,10 @@ class Redis(Line):
 
     async def send(self, body: bytes, message_id: str, key: str | None) -> None:
         # FastStream's publish would wrap it in a binary envelope that only FastStream reads.
-        await self._client.xadd(self.channel, {_FIELD: body})
+        try:
+            await self._client.xadd(self.channel, {_FIELD: body})
+        except ReadOnlyError as error:  # after a failover, a new connection finds the primary
+            raise ConnectionError(error) from None
 
     async def fetch(self) -> list[bytes]:
         idle = round(self.settings.reclaim_after * 1000)
@@ -57,6 +60,14 @@ class Redis(Line):
 
     async def acknowledge(self) -> None:
         await self._client.xack(*self._group, *self._ids)
+
+    async def backlog(self) -> int:
+        groups = await self._client.xinfo_groups(self.channel)
+        (group,) = (each for each in groups if each["name"] == self.settings.group.encode())
+        if (unread := group.get("lag")) is None:  # before Redis 7, or after an XDEL
+            later = await self._client.xread({self.channel: group["last-delivered-id"]}, count=1)
+            unread = await self._client.xlen(self.channel) if later else 0
+        return int(unread + group["pending"])
 
 
 def _body(fields: dict[bytes, bytes]) -> bytes:
