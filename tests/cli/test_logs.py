@@ -144,3 +144,29 @@ def test_json_carries_the_trace_and_a_logged_exception(project):
     entry = json.loads(result.stderr)
     assert entry["trace_id"] == shop.app.jobs.get(job.id).result
     assert entry["traceback"].endswith("ZeroDivisionError: division by zero")
+
+
+def test_json_has_warnings_and_stacks(project):
+    shop = project.write("""
+        import logging, os, warnings
+        import ensue
+        app = ensue.App()
+        if os.getenv("NOISY"):
+            warnings.warn("on import")
+            logging.getLogger("shop").warning("early")
+
+        @app.task
+        def grumble():
+            warnings.warn("in a job")
+            logging.warning("here", stack_info=True)
+    """)
+    shop.grumble.enqueue()
+    options = "--burst", "--log-format", "json", "--log-level", "warning"
+    output = project.run("worker", *options, env={"NOISY": "1"}).stderr
+
+    *_, imported, early, warned, logged = map(json.loads, output.splitlines())
+    assert "UserWarning: on import" in imported["message"]
+    assert early["message"] == "early"
+    assert "UserWarning: in a job" in warned["message"]
+    assert warned["job"] == "grumble"
+    assert "in grumble" in logged["stack"]

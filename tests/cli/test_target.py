@@ -1,6 +1,7 @@
 """Finding the app, and saying what is wrong when that fails."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -97,6 +98,18 @@ def test_the_modules_own_error_has_its_traceback_and_no_locals(shop):
     assert 'shop.py", line 2' in result.stderr
     assert "No module named 'not_installed'" in result.stderr
     assert "hunter2" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "files"),
+    [("def broken(:", ["shop"]), ("1 / 0", ["shop"]), ("import parts", ["shop", "parts"])],
+)
+def test_the_traceback_starts_in_the_module(shop, source, files):
+    (shop.directory / "shop.py").write_text(source)
+    (shop.directory / "parts.py").write_text("def broken(:")
+    result = shop.run("--app", "shop", "worker")
+    assert result.returncode == 1
+    assert [Path(each).stem for each in re.findall('File "(.*)"', result.stderr)] == files
 
 
 @pytest.mark.parametrize("command", ["status", "jobs", "worker"])

@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from ensue.cli.text import lines
@@ -11,8 +13,27 @@ from ensue.cli.text import lines
 _COLOURS = {"WARNING": "\x1b[33m", "ERROR": "\x1b[31m", "CRITICAL": "\x1b[31m", "DEBUG": "\x1b[2m"}
 
 
+@contextmanager
+def configured_afterwards(level: int | None, *, as_json: bool) -> Iterator[None]:
+    """Around importing the app, whose own `basicConfig` needs a root logger with no handlers."""
+    warned, early = logging.getLogger("py.warnings"), logging.lastResort or logging.StreamHandler()
+    if as_json:
+        logging.captureWarnings(True)
+        early.setFormatter(_Json())
+        warned.addHandler(early)
+        warned.propagate = False
+    try:
+        yield
+    finally:
+        if as_json:
+            warned.removeHandler(early)
+            warned.propagate = True
+        configure(level, as_json=as_json)
+
+
 def configure(level: int | None, *, as_json: bool = False) -> None:
     """Handlers that the app has set up are kept, and their formats too unless JSON is wanted."""
+    logging.captureWarnings(True)
     root = logging.root
     if not root.handlers:
         root.addHandler(logging.StreamHandler())
@@ -73,6 +94,8 @@ class _Json(logging.Formatter):
             entry["traceback"] = self.formatException(record.exc_info)
         elif failure := _failure(record):
             entry["traceback"] = failure
+        if record.stack_info:
+            entry["stack"] = record.stack_info
         if tracing := sys.modules.get("opentelemetry.trace"):
             span = tracing.get_current_span().get_span_context()
             if span.is_valid:

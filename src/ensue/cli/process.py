@@ -23,10 +23,8 @@ log = logging.getLogger("ensue")
 def load(target: Target, log_level: int | None, as_json: bool) -> "Core":
     from ensue.jobs.lifecycle import JOB_FAILED, JOB_SUCCEEDED
 
-    try:
+    with logs.configured_afterwards(log_level, as_json=as_json):
         core = target.app()._core
-    finally:
-        logs.configure(log_level, as_json=as_json)
     core.hooks.add_action(JOB_FAILED, _report_failure)
     if log_level == logging.DEBUG:  # watching successes slows them
         core.hooks.add_action(JOB_SUCCEEDED, _report_success)

@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 import tomllib
+import traceback
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -13,12 +14,23 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import ensue
-from ensue.errors import ConfigurationError
+from ensue.errors import ConfigurationError, EnsueError
 
 if TYPE_CHECKING:
     from ensue.app import App
 
 _WAYS = "Pass --app shop:app, set $ENSUE_APP, or set app under [tool.ensue] in pyproject.toml"
+
+
+class BrokenApp(EnsueError):
+    """Importing it raised. The message is the traceback, from the app's own code on."""
+
+    @classmethod
+    def by(cls, error: Exception) -> BrokenApp:
+        report = traceback.TracebackException.from_exception(error)
+        importers = (__file__, str(importlib.__file__), "<frozen importlib")
+        report.stack[:] = [each for each in report.stack if not each.filename.startswith(importers)]
+        return cls("".join(report.format()).rstrip())
 
 
 @dataclass(frozen=True)
@@ -78,9 +90,11 @@ def _configured_name(file: Path) -> str | None:
 def _import(name: str, directory: Path) -> ModuleType:
     try:
         return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # the module is there, and one of its own imports failed
+    except EnsueError:
+        raise
+    except Exception as error:
+        if not (isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")):
+            raise BrokenApp.by(error) from None
         raise ConfigurationError(
             f"There is no module {name!r} in {directory} or on Python's path. "
             "Check the name, or run this from the folder that holds it."
