@@ -4,7 +4,9 @@ Servers come from $ENSUE_TEST_POSTGRES_URL and $ENSUE_TEST_MYSQL_URL, or else ar
 installed binaries, or else their cases are skipped.
 """
 
+import gc
 import os
+import signal
 import tempfile
 from pathlib import Path
 from threading import Event
@@ -16,6 +18,7 @@ from sqlalchemy import create_engine
 import ensue
 from support import shared
 from support.databases import BACKENDS, async_url, fresh_database, sync_url
+from support.pooler import PgBouncer
 from support.project import Project
 from support.servers import SERVERS
 from support.watching import Marks
@@ -36,9 +39,13 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+    parser.addoption("--pgbouncer", action="store_true", help="reach PostgreSQL through PgBouncer")
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     # No test may find the developer's own application or database.
     for variable in ("ENSUE_APP", "ENSUE_DATABASE_URL"):
         os.environ.pop(variable, None)
@@ -49,6 +56,10 @@ def pytest_configure(config):
     config.add_cleanup(directory.cleanup)
     config.add_cleanup(lambda: shared.remove_servers(directory.name))
     config.stash[RUN] = (directory.name, os.getpid())
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would scan all the libraries that the tests import
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -84,6 +95,11 @@ def _forbid_skip(report, config):
     return report
 
 
+def _is_pooled(backend, request):
+    wanted = backend == "postgresql" and request.config.getoption("pgbouncer")
+    return wanted and not request.node.get_closest_marker("unpooled")
+
+
 def _require_binaries(backend, alternative=""):
     if missing := SERVERS[backend].missing_binaries():
         pytest.skip(f"no {backend} server: install {' and '.join(missing)}{alternative}")
@@ -108,7 +124,11 @@ def url(backend, request, tmp_path):
             _require_binaries(backend, f", or set ${variable}")
             server = shared.server_url(backend, *request.config.stash[RUN])
         with fresh_database(server) as database:
-            yield database
+            if _is_pooled(backend, request):
+                with PgBouncer(database, size=60) as pooler:
+                    yield pooler.url
+            else:
+                yield database
 
 
 @pytest.fixture

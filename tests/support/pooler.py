@@ -12,9 +12,9 @@ class PgBouncer(Server):
     url_template = "postgresql://ensue@127.0.0.1:{port}/pooled"
     stop_signal = abort_signal = signal.SIGKILL
 
-    def __init__(self, behind):
+    def __init__(self, behind, size=6):
         super().__init__()
-        self._behind = make_url(behind)
+        self._behind, self._size = make_url(behind), size
 
     def _install_command(self):
         url = self._behind
@@ -25,7 +25,7 @@ class PgBouncer(Server):
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
             "unix_socket_dir =\nauth_type = any\npool_mode = transaction\n"
             # So that one client's transactions keep reaching different sessions.
-            "default_pool_size = 6\nserver_round_robin = 1\n"
+            f"default_pool_size = {self._size}\nserver_round_robin = 1\n"
         )
         return ["pgbouncer", "--version"]
 

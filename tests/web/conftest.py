@@ -45,9 +45,9 @@ def serve():
 @pytest.fixture
 def connect(serve):
     """`connect(asgi_app)` serves it, and gives an httpx client whose base URL is that server."""
-    with ExitStack() as clients:
+    with ExitStack() as clients:  # there is no TLS, and loading certificates is slow
         yield lambda site: clients.enter_context(
-            httpx.Client(base_url=serve(site), trust_env=False, timeout=60)
+            httpx.Client(base_url=serve(site), trust_env=False, verify=False, timeout=60)
         )
 
 

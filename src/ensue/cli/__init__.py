@@ -4,11 +4,13 @@ import io
 import sys
 import traceback
 
+from ensue.cli.startup import preload
 from ensue.cli.text import line, lines
 from ensue.errors import EnsueError
 
 
 def main(arguments: list[str] | None = None) -> None:
+    preload("ensue.cli.root")
     from ensue.cli.root import run  # worker processes import this package, and need no Typer
     from ensue.cli.target import BrokenApp
 

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import ensue
+from ensue.cli.startup import preload
 from ensue.errors import ConfigurationError, EnsueError
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Target:
         if not all(module_name.split(".")) or "/" in attribute:
             # Not repeated: it may be a database URL.
             raise ConfigurationError("An app is named as module or module:attribute: shop:app.")
+        preload("ensue.app")
         sys.path.insert(0, str(self.directory))
         module = _import(module_name, self.directory)
         return _named_app(module, attribute) if attribute else _only_app(module)
@@ -66,6 +68,7 @@ class Target:
         """With no app named, one that has no handlers and sets nothing up by itself."""
         if self.name:
             return self.app()
+        preload("ensue.app")
         from ensue.storage import urls
 
         url = urls.parse(urls.default_url())
