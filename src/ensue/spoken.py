@@ -1,5 +1,6 @@
 """Times and durations as people type them. What could mean two things is refused."""
 
+import math
 import re
 import time
 from contextlib import suppress
@@ -34,7 +35,7 @@ _UNITS = {
     }.items()
     for spelling in spellings.split()
 }
-_TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*")
+_TERM = re.compile(r"(?<!\d)(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*")
 
 
 def duration(given: str | float) -> float:
@@ -43,7 +44,9 @@ def duration(given: str | float) -> float:
     terms = _TERM.findall(text)
     if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
         raise ConfigurationError(f"{given!r} is not a duration. Write 90, 90s, 5m, 2h or 1h30m.")
-    return sum(float(number) * _UNITS[unit] for number, unit in terms)
+    if math.isinf(total := sum(float(number) * _UNITS[unit] for number, unit in terms)):
+        raise ConfigurationError(f"{given!r:.40} is too long a duration. Write a shorter one.")
+    return total
 
 
 def moment(given: str, role: Role, here: tzinfo | None = None) -> datetime:

@@ -31,6 +31,7 @@ def parse(given: str | URL) -> URL:
     """The URL that our own driver connects to. No error repeats it: it may hold a password."""
     try:
         if isinstance(given, str):
+            given.encode()  # the environment can hold bytes that are not text
             scheme, slashes, rest = given.strip().partition("://")
             given = scheme.lower() + slashes + rest
         url = make_url(given)
@@ -59,7 +60,16 @@ def _sqlite_file(url: URL) -> Path:
             "SQLite needs a plain file, so that jobs outlive the process: sqlite:///file.db. "
             "For tests, use ensue.testing.isolated(app)."
         )
-    return Path(url.database).expanduser().absolute()
+    try:
+        file = Path(url.database).expanduser().absolute()
+        if b"\0" not in str(file).encode():
+            return file
+    except (RuntimeError, ValueError):  # no such user, or a folder's name is not UTF-8
+        pass
+    raise ConfigurationError(
+        f"The SQLite URL's file, {url.database!r:.80}, is not a path that can be used. "
+        "Write it whole, in UTF-8: sqlite:////data/file.db."
+    )
 
 
 def describe(url: URL) -> str:
