@@ -164,11 +164,14 @@ class Pool:
             link.close()
 
     def unavailable(self, error: BaseException) -> DatabaseUnavailable:
-        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+        error = getattr(error, "orig", error)
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         if password := self.dialect.url.password:
             cause = cause.replace(password, "***")
         cure = "Check that the server is running, and the URL's host, port, user and database."
-        if "locked" in cause and self.dialect.one_writer:
+        if self.dialect.lacks_room(error):
+            cure = "Make room on its disk, or raise the quota, and try again."
+        elif "locked" in cause and self.dialect.one_writer:
             cure = "Another transaction is writing; if it is yours, pass it as tx=."
         elif self.dialect.one_writer:
             cure = "Check that it is a database, in a folder that exists, is writable and has room."

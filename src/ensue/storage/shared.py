@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from sqlalchemy.exc import DBAPIError
 from ensue.errors import InvalidState
 from ensue.storage.joined import Ambient
 from ensue.storage.pool import ERRED, Pool
+from ensue.storage.statements import Compiled
+from ensue.storage.transaction import Cursor, Params
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -95,7 +98,21 @@ class Shared(Ambient):
         if self.dialect.name == "postgresql":  # where even an error on a raw cursor undoes it all
             self.rows("SELECT 1")
         self.open = False
-        self._transaction.commit()
+        with self._naming_a_full_disk():
+            self._transaction.commit()
+
+    def send(self, statement: Compiled, params: Params) -> Cursor:
+        with self._naming_a_full_disk():
+            return super().send(statement, params)
+
+    @contextmanager
+    def _naming_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            if self.dialect.lacks_room(error.orig or error):
+                raise self._pool.unavailable(error) from error
+            raise
 
     def interrupt(self) -> None:
         """From another thread: rolls back a handler that has hung, to free its locks."""

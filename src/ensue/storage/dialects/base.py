@@ -78,6 +78,10 @@ class Dialect(ABC):
     def diagnose(self, error: Exception) -> Trouble | None:
         """Whether a driver's error may pass: a conflict at once, unavailability later."""
 
+    def lacks_room(self, error: BaseException) -> bool:
+        """Whether a driver's error may mean that this host's disk is full."""
+        return False
+
     @staticmethod
     def may_undo_all(error: BaseException) -> bool:
         """Whether it can have rolled back more than its own statement."""

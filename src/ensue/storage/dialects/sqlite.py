@@ -28,6 +28,7 @@ _REFUSALS = {
     sqlite3.SQLITE_PROTOCOL,
     sqlite3.SQLITE_NOTADB,
 }
+_NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE}
 
 
 class SQLite(Dialect):
@@ -118,6 +119,10 @@ class SQLite(Dialect):
         if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY_SNAPSHOT:
             return "conflict"  # a caller's transaction that read before another wrote
         return "unavailable" if _code(error) in _REFUSALS else None
+
+    def lacks_room(self, error: BaseException) -> bool:
+        # A quota, or a limit on a file's size, comes as a failed write.
+        return getattr(error, "sqlite_errorcode", 0) in _NO_ROOM
 
     def watch(self, connection: sqlite3.Connection, stop: Event) -> Iterator[None]:
         seen, changed_at = None, 0.0
