@@ -84,9 +84,12 @@ class Attempts:
     def _transact(self, run: Run) -> None:
         try:
             self._call_inside(self._begin(), run)
-        except DBAPIError as error:
+        except (DBAPIError, DatabaseUnavailable) as error:
             # An outage uses no attempt. A handler that only broke its own connection must.
-            if error.connection_invalidated:
+            pool, cause = self._core.database.pool, error.__cause__ or error
+            if pool.dialect.lacks_room(getattr(cause, "orig", cause)):
+                raise Snooze(1, str(pool.unavailable(cause))) from None
+            if isinstance(error, DBAPIError) and error.connection_invalidated:
                 self._begin().close()
             raise
 
