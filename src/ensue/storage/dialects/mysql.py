@@ -130,18 +130,20 @@ class MySQL(Dialect):
             case Each():
                 return f"SELECT {shape.columns} FROM {given}"
             case Select():
-                lock = self._confine(shape.lock.format_map(self.macros), shape.table)
+                lock = self._confine(shape.lock, shape.table)
                 return f"SELECT {shape.columns} FROM {source} WHERE {shape.where} {lock}"
             case Update():
                 return f"UPDATE {source} SET {shape.assignments} WHERE {shape.where}"
             case Move():
-                lock = self._confine("FOR UPDATE", shape.table)
+                lock = self._confine("{for_update}", shape.table)
                 return f"{copy_sql(shape, source)} WHERE {shape.where} {lock}"
         return f"DELETE {shape.table} FROM {source} WHERE {shape.where}"
 
     def _confine(self, lock: str, table: str) -> str:
         """MySQL refuses a lock that would cover a JSON_TABLE, and MariaDB has no OF."""
-        return lock if self._is_mariadb else lock.replace("UPDATE", f"UPDATE OF {table}")
+        if self._is_mariadb or not lock:
+            return lock
+        return f"{{for_update}} OF {table}{' SKIP LOCKED' * (lock == '{skip_locked}')}"
 
     def _type(self, name: str, shape: Batch) -> str:
         text = f"VARCHAR({KEY_LENGTH})" if name == shape.key else "LONGTEXT"
