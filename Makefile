@@ -5,12 +5,18 @@ WORKERS ?= 4
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+# Outside the checkout, which the user that servers run as may be unable to read.
+NEWEST ?= /tmp/ensue-compat
 
-.PHONY: test lint demo bench
+.PHONY: test suite lint compat demo bench chaos
 
-test: lint
+test: $(VENV)/.with-lint
+	@$(MAKE) --no-print-directory --jobs=2 lint suite
+
+suite: $(VENV)/.with-lint
 	@$(BIN)/python -m compileall -q src  # once, not in each of the many processes that tests start
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+	$(PYTEST)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check
@@ -18,11 +24,25 @@ lint: $(VENV)/.with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+compat: export PATH := $(NEWEST)/bin:$(PATH)
+compat: export ENSUE_TEST_ORACLE := 1
+compat: export ENSUE_TEST_POSTGRES_URL :=
+compat: export ENSUE_TEST_MYSQL_URL :=
+compat: $(VENV)/.with-test | $(NEWEST)
+	$(PYTEST) -k 'postgresql or mysql'
+	$(PYTEST) -k postgresql --pgbouncer
+
+$(NEWEST):
+	micromamba create --yes --prefix $@ --channel conda-forge postgresql mysql-server
+
 demo: $(VENV)/.with-web
 	$(BIN)/python examples/shop/demo.py
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(VENV)/.with-test
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

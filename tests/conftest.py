@@ -147,9 +147,10 @@ def app(url):
 
 
 @pytest.fixture
-def engine(url):
+def engine(url, backend, request):
     """The application's own way into the database, which Ensue knows nothing about."""
-    engine = create_engine(sync_url(url))
+    options = {"prepare_threshold": None} if _is_pooled(backend, request) else {}
+    engine = create_engine(sync_url(url), connect_args=options)
     yield engine
     engine.dispose()
 

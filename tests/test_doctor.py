@@ -134,6 +134,7 @@ def test_the_session_that_holds_back_vacuum_is_named(app, engine):
 
 
 @pytest.mark.only("postgresql")
+@pytest.mark.unpooled
 def test_postgresql_that_does_not_wait_for_commits(url, monkeypatch):
     for setting in ("on", "off"):
         monkeypatch.setenv("PGOPTIONS", f"-c synchronous_commit={setting}")

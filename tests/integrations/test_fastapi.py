@@ -72,6 +72,7 @@ SITE = """
 
 
 @pytest.mark.only("postgresql")
+@pytest.mark.unpooled
 def test_under_uvicorn_from_a_request_to_a_repair_in_the_dashboard(project, engine, marks):
     app = project.write(SITE).app
     with engine.begin() as connection:

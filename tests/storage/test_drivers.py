@@ -229,6 +229,7 @@ def test_mysqls_drivers_commit_all_or_none(driver, url, app, orders, work, count
     check_all_or_none(driver, url, app, orders, work, counter)
 
 
+@pytest.mark.unpooled
 def test_any_call_may_be_the_first_of_the_app_and_of_the_transaction(
     each, app, orders, work, counter, ordering
 ):
@@ -374,6 +375,7 @@ def test_a_pooler_may_give_the_database_another_name(each, url):
         assert app.events.count() == 8 * 4
 
 
+@pytest.mark.unpooled
 def test_another_database_is_refused(each, app, url, backend, tmp_path, work):
     async def scenario(caller):
         await caller.begin()

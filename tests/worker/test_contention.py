@@ -19,8 +19,7 @@ ROOM = Room(free_slots=10, seconds=0, jobs=10, size=2**20, costs={}, holds_nothi
 ROWS_READ = {
     "postgresql": """SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
         WHERE relname ~ '^ensue_jobs'""",
-    "mysql": """SELECT SUM(variable_value) FROM information_schema.session_status
-        WHERE variable_name REGEXP '^HANDLER_(READ|ICP_ATTEMPTS)'""",
+    "mysql": "SHOW SESSION STATUS WHERE variable_name REGEXP '^Handler_(read|icp_attempts)'",
 }
 
 
@@ -32,7 +31,9 @@ def claim_and_measure(app, tx, token):
         connection.set_progress_handler(lambda: steps.append(1), 10)
 
     def read():
-        return len(steps) if sqlite else int(tx.value(ROWS_READ[tx.dialect.name]))
+        if sqlite:
+            return len(steps)
+        return sum(int(row[-1]) for row in tx.rows(ROWS_READ[tx.dialect.name]))
 
     before = read()
     claim = Claim(token, token, "test", 1, perf_counter())

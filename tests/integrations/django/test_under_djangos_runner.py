@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy import inspect
 
 
+@pytest.mark.unpooled
 def test_the_projects_tests_pass_and_leave_the_real_database_alone(site, backend, engine):
     if backend == "sqlite":
         site.configure(TEST={"NAME": "on-disk.db"})
