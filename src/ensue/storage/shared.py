@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Lock, Thread
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError
@@ -139,9 +139,23 @@ class Shared(Ambient):
             if self._session is not None:
                 with suppress(Exception):  # its savepoint is gone if the connection was lost
                     self._session.close()
-            self.connection.close()
+            self._give_back()
         finally:
             self._end_turn()
+
+    def _give_back(self) -> None:
+        """SQLAlchemy restores MySQL's isolation level unguarded: were the connection lost just
+        then, the driver's error would hide how the transaction ended, and the pool lose a place.
+        """
+        connection = self.connection
+        lost = connection.closed or connection.invalidated
+        place: Any = None if lost else getattr(connection.connection, "_connection_record", None)
+        try:
+            connection.close()
+        except connection.dialect.loaded_dbapi.Error:
+            if place is not None:
+                place.invalidate()
+                place.checkin(_fairy_was_created=False)
 
     def _end_turn(self) -> None:
         with suppress(RuntimeError):  # only the first release succeeds
