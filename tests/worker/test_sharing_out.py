@@ -192,3 +192,22 @@ def test_max_time_ends_endless_work_and_leaves_nothing_claimed(app):
     assert app.jobs.count(state="succeeded") == attempts
     assert app.jobs.count(state="ready") == 1
     assert app.jobs.count() == attempts + 1
+
+
+@pytest.mark.only("sqlite")
+def test_tasks_that_hold_a_job_at_a_time_do_not_starve_a_backlog(app):
+    order = []
+
+    def step(mark, then=None, left=0):
+        order.append(mark)
+        Event().wait(0.04)  # too slow to be claimed ahead
+        if left:
+            then.enqueue(left - 1)
+
+    backlog = app.task(lambda: step("B"), name="backlog")
+    ping = app.task(lambda left: step(".", pong, left), name="ping")
+    pong = app.task(lambda left: step(".", ping, left), name="pong")
+    backlog.enqueue_many([()] * 12)
+    ping.enqueue(24)
+    app.drain()
+    assert max(map(len, "".join(order).rstrip(".").split("B"))) <= 16

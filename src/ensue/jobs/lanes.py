@@ -91,7 +91,7 @@ class Lanes:
         condition, self._params = scope.condition()
         self._probe = _PROBE % condition
         self._lanes: dict[tuple[str, str], Lane] = {}
-        self._probes_left = 0
+        self._probes_left = self._taken_this_round = 0
         self._tenant_cursors: dict[str, str] = {}
         self._fresh_until = self._survey_cost = 0.0
         self._paused: Collection[str] = ()
@@ -216,6 +216,10 @@ class Lanes:
             lane.last_taken += 1
             lane.floor = precedence, job_id + 1
         finished_turns = taken[-1][1] * TURN
+        self._taken_this_round += len(taken)
+        # A lane that empties comes back with no lead, and could keep a round from ever ending.
+        if finished_turns or self._taken_this_round >= TURN * len(lanes):
+            finished_turns, self._taken_this_round = finished_turns or TURN, 0
         for lane in lanes:
             lane.lead = min(max(lane.lead + lane.last_taken - finished_turns, 0), TURN)
 
