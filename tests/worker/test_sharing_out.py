@@ -8,6 +8,7 @@ from threading import Barrier, Event, Lock
 import pytest
 
 import ensue
+from ensue.jobs.lanes import Lanes
 from support import wait_until
 from support.watching import log_kinds, reaches, wait_for_beats
 
@@ -195,8 +196,10 @@ def test_max_time_ends_endless_work_and_leaves_nothing_claimed(app):
 
 
 @pytest.mark.only("sqlite")
-def test_tasks_that_hold_a_job_at_a_time_do_not_starve_a_backlog(app):
-    order = []
+def test_tasks_that_hold_a_job_at_a_time_do_not_starve_a_backlog(app, monkeypatch):
+    order, survey = [], Lanes.survey
+    # As on an idle machine, each claim sees every lane.
+    monkeypatch.setattr(Lanes, "survey", lambda self, tx, eager: survey(self, tx, eager=True))
 
     def step(mark, then=None, left=0):
         order.append(mark)
