@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 # Most tests wait on other processes, so more workers than cores still pays.
-WORKERS ?= 4
+WORKERS ?= 6
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e

@@ -1,4 +1,4 @@
-"""A thousand trips, through failures, duplicate events and kill -9."""
+"""Many trips, through failures, duplicate events and kill -9."""
 
 import random
 from collections import defaultdict
@@ -8,7 +8,7 @@ import pytest
 from support import wait_until
 from support.watching import sql
 
-TRIPS, LEGS = 1000, 3
+LEGS = 3
 
 AGENCY = """
     import random
@@ -91,11 +91,12 @@ AGENCY = """
 @pytest.mark.timeout(400)
 @pytest.mark.pitfall("saga-race")
 @pytest.mark.pitfall("undo-unknown")
-def test_every_trip_ends_fully_booked_or_fully_undone(project, engine):
+def test_every_trip_ends_fully_booked_or_fully_undone(project, engine, backend):
+    trips = 1000 if backend == "sqlite" else 250  # `make chaos` runs more on the servers
     agency, app = project.write(AGENCY), project.app
     sql(engine, "CREATE TABLE bookings (trip INT, leg INT, amount INT, turn INT)")
     sql(engine, "CREATE INDEX bookings_trip ON bookings (trip)")
-    requests = [agency.Requested(trip=n) for n in (*range(TRIPS), *range(0, TRIPS, 4))]
+    requests = [agency.Requested(trip=n) for n in (*range(trips), *range(0, trips, 4))]
     random.Random(0).shuffle(requests)
     app.publish_many(requests)
 
@@ -106,11 +107,11 @@ def test_every_trip_ends_fully_booked_or_fully_undone(project, engine):
         return app.sagas.count(status="finished") + app.sagas.count(status="aborted")
 
     workers = [start(), start()]
-    for rows in (300, 1200, 2100):
+    for rows in (0.3 * trips, 1.2 * trips, 2.1 * trips):
         wait_until(lambda n=rows: sql(engine, "SELECT COUNT(*) FROM bookings")[0][0] > n, 90)
         workers.pop(0).kill()
         workers.append(start())
-    wait_until(lambda: ended() == TRIPS, 120)
+    wait_until(lambda: ended() == trips, 120)
     for worker in workers:
         worker.kill()
     app.drain(lease=2)
@@ -119,7 +120,7 @@ def test_every_trip_ends_fully_booked_or_fully_undone(project, engine):
     for trip, *effect in sql(engine, "SELECT trip, leg, amount FROM bookings ORDER BY turn"):
         effects[trip].append(tuple(effect))
     sagas = app.sagas.list(limit=None)
-    assert len(sagas) == TRIPS
+    assert len(sagas) == trips
     for saga in sagas:
         fates = [agency.fate(saga.key, leg) for leg in range(LEGS)]
         booked = [(leg, 1) for leg in range(LEGS)]
