@@ -20,7 +20,7 @@ from ensue.events.publish import Publisher
 from ensue.jobs.core import Core
 from ensue.messages import Command, Event, Message
 from ensue.storage.transaction import Transaction
-from ensue.storage.twins import off_loop
+from ensue.storage.twins import off_loop, on_new_loop
 
 
 class Executor:
@@ -122,8 +122,6 @@ class Executor:
 
 
 def _run_to_end(handler: CommandHandler, command: Command) -> object:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return asyncio.run(handler.fn(command))
-    raise ConfigurationError(f"{handler.name} is async. Inside an event loop, await aexecute().")
+    if asyncio._get_running_loop():
+        raise ConfigurationError(f"{handler.name} is async. In an event loop, await aexecute().")
+    return on_new_loop(lambda: handler.fn(command))

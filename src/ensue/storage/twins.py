@@ -21,6 +21,16 @@ _block_thread: ContextVar[list[Executor] | None] = ContextVar("block_thread", de
 
 hops: list[Callable[[Callable[..., Any]], Callable[..., Awaitable[Any]]]] = []
 """A framework that keeps its connection on one thread adds its own way of getting there."""
+loop_starters: list[Callable[[Callable[[], Any]], Callable[[], Any]]] = []
+"""And its way of starting a loop from that thread, so that those hops can come back to it."""
+
+
+def on_new_loop(call: Callable[[], Awaitable[T]]) -> T:
+    async def main() -> T:
+        return await call()
+
+    result: T = loop_starters[0](main)() if loop_starters else asyncio.run(main())
+    return result
 
 
 def _in_thread(call: Callable[..., T], *args: Any) -> asyncio.Future[T]:

@@ -135,6 +135,14 @@ class Checks:
         app.drain()
         self.assertEqual(notes(), ["alone", "kept"])
 
+    def test_an_async_command_handlers_calls_join_atomic(self):
+        for name in ("kept", "undone"):
+            with transaction.atomic():
+                app.execute(handlers.Remind(name=name))
+                transaction.set_rollback(name == "undone")
+        app.drain()
+        self.assertEqual(notes(), ["kept"])
+
     def test_call_command(self):
         note.enqueue("listed")
         call_command("ensue", "jobs", "list", "--json", stdout=(out := io.StringIO()))

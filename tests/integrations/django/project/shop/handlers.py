@@ -175,6 +175,15 @@ def charge(command: Charge) -> Charged:
     return Charged(name=command.name)
 
 
+class Remind(Command):
+    name: str
+
+
+@app.command
+async def remind(command: Remind) -> None:
+    await note.aenqueue(command.name)
+
+
 @app.aggregate(key="name")
 class Account(Aggregate):
     credits: int = 0
