@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from sqlalchemy.util import greenlet_spawn
 
@@ -19,17 +19,25 @@ T = TypeVar("T")
 _block_thread: ContextVar[list[Executor] | None] = ContextVar("block_thread", default=None)
 """Emptied when the block ends, for the sake of tasks that outlive it."""
 
-hops: list[Callable[[Callable[..., Any]], Callable[..., Awaitable[Any]]]] = []
-"""A framework that keeps its connection on one thread adds its own way of getting there."""
-loop_starters: list[Callable[[Callable[[], Any]], Callable[[], Any]]] = []
-"""And its way of starting a loop from that thread, so that those hops can come back to it."""
+
+class Bridges(NamedTuple):
+    """How to cross between sync and async in a framework that keeps a connection on one thread."""
+
+    to_async: Callable[[Callable[..., Any]], Callable[..., Awaitable[Any]]]
+    """Runs a call on that thread."""
+    to_sync: Callable[[Callable[[], Any]], Callable[[], Any]]
+    """Starts a loop from that thread, such that `to_async` can come back to it."""
+
+
+bridges: Bridges | None = None
+"""Django's, once there is a DjangoApp."""
 
 
 def on_new_loop(call: Callable[[], Awaitable[T]]) -> T:
     async def main() -> T:
         return await call()
 
-    result: T = loop_starters[0](main)() if loop_starters else asyncio.run(main())
+    result: T = bridges.to_sync(main)() if bridges else asyncio.run(main())
     return result
 
 
@@ -49,8 +57,8 @@ async def off_loop(call: Callable[[Any], T], tx: object) -> T:
             return await greenlet_spawn(call, tx)
         if driver.backend == "sqlite":  # which by default serves only the thread that opened it
             return call(tx)
-    if hops and not _block_thread.get():
-        result: T = await hops[0](call)(tx)
+    if bridges and not _block_thread.get():
+        result: T = await bridges.to_async(call)(tx)
         return result
     return await _in_thread(call, tx)
 

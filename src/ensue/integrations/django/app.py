@@ -66,7 +66,7 @@ class DjangoApp(App):
         self._core.wrappers.append(partial(around_job, self._django))
         self._core.thread_endings.append(connections.close_all)
         self._core.lifespans.append(closing_async_connections)
-        twins.hops[:], twins.loop_starters[:] = [sync_to_async], [async_to_sync]
+        twins.bridges = twins.Bridges(sync_to_async, async_to_sync)
         connection_created.connect(self._guard_checkpoints)
         made.append(self)
 
