@@ -4,7 +4,7 @@ import pytest
 
 from ensue import App
 from ensue.wordpress import Site
-from support import shared
+from support import scheduler, shared
 from support.servers import MariaDB
 from support.wordpress import installed
 
@@ -27,6 +27,13 @@ def wordpress(mariadb):
     """A new site. Its `url` is that of its database."""
     with installed(mariadb) as site:
         yield site
+
+
+@pytest.fixture
+def queue(mariadb):
+    """A database for Action Scheduler's tables, with no WordPress."""
+    with scheduler.empty_site(mariadb) as queue:
+        yield queue
 
 
 @pytest.fixture

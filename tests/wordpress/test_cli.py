@@ -22,10 +22,9 @@ on_sqlite = pytest.mark.only("sqlite")
 
 
 @pytest.fixture
-def queue(mariadb, project):
+def queue(queue, project):
     project.write(APP)
-    with scheduler.empty_site(mariadb) as queue:
-        yield queue.install()
+    return queue.install()
 
 
 @pytest.fixture

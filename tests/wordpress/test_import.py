@@ -24,12 +24,6 @@ on_sqlite = pytest.mark.only("sqlite")
 
 
 @pytest.fixture
-def queue(mariadb):
-    with scheduler.empty_site(mariadb) as queue:
-        yield queue
-
-
-@pytest.fixture
 def t(app, url):
     with isolated(app, url) as t:
         yield t

@@ -19,12 +19,6 @@ from support.scheduler import LATER, NEVER
 NAIVE = LATER.replace(tzinfo=None)
 
 
-@pytest.fixture
-def queue(mariadb):
-    with scheduler.empty_site(mariadb) as queue:
-        yield queue
-
-
 @contextmanager
 def connected(url):
     with TemporaryDirectory() as folder, closing(ensue.App(f"sqlite:///{folder}/a.db")) as app:

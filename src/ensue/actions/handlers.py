@@ -2,49 +2,13 @@
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
-from ensue.codec import decode_plain, encode_plain
-from ensue.errors import ConfigurationError, InvalidPayload
-from ensue.inline.callbacks import check_hook_name
+from ensue.actions.as_job import PREFIX, decode_args, escaped_name, hook_of
 from ensue.inline.hooks import Hooks
 from ensue.jobs.handler import Handler
 from ensue.jobs.retry import Snooze
 from ensue.jobs.run import Run
 from ensue.signatures import is_async
-from ensue.storage.schema import NAME_LENGTH
-
-PREFIX = "action:"
-
-
-def job_name(hook: str) -> str:
-    if len(name := _escaped(check_hook_name(hook))) > NAME_LENGTH:
-        raise ConfigurationError(
-            f"The hook {hook!r:.60} is too long for an action. Keep it to "
-            f"{NAME_LENGTH - len(PREFIX)} characters, where a space or % counts as three."
-        )
-    return name
-
-
-def _escaped(hook: str) -> str:
-    return PREFIX + hook.replace("%", "%25").replace(" ", "%20")
-
-
-def hook_of(name: str) -> str:
-    return unquote(name.removeprefix(PREFIX))
-
-
-def encode_args(args: object, max_bytes: int) -> str:
-    if not isinstance(args, list | tuple):
-        raise InvalidPayload(f"An action's arguments are a list, as in [42], not {args!r:.60}.")
-    return encode_plain({"args": list(args)}, max_bytes, "the action's arguments")
-
-
-def decode_args(payload: str | bytes) -> list[Any]:
-    match decode_plain(payload):
-        case {"args": list(args)}:
-            return args
-    raise InvalidPayload('An action\'s payload must be of the form {"args": […]}.')
 
 
 class ActionHandler(Handler):
@@ -77,6 +41,7 @@ class WithActions(dict[str, Handler]):
         if not name.startswith(PREFIX) or not self._hooks.has_action(hook_of(name)):
             return super().get(name, default)
         callbacks = (*self._hooks._callbacks(hook_of(name)), *self._hooks._callbacks("all"))
+        # A handler is either sync or async, and a hook's callbacks may change which it must be.
         key = name, any(is_async(each.fn) for each in callbacks)
         return self._made.get(key) or self._made.setdefault(key, ActionHandler(self._hooks, *key))
 
@@ -85,4 +50,4 @@ class WithActions(dict[str, Handler]):
 
     def __iter__(self) -> Iterator[str]:
         yield from super().__iter__()
-        yield from (_escaped(hook.name) for hook in self._hooks.catalogue() if hook.callbacks)
+        yield from (escaped_name(hook.name) for hook in self._hooks.catalogue() if hook.callbacks)

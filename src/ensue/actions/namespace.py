@@ -7,18 +7,19 @@ from datetime import datetime, tzinfo
 from typing import Any, TypedDict, Unpack
 from uuid import uuid4
 
-from ensue.actions.handlers import ActionHandler, encode_args, job_name
-from ensue.actions.search import UNFINISHED, USUAL_ORDER, WAITING, Action, Search, states_in
+from ensue.actions.as_job import USUAL_ORDER, encode_args, job_name, job_options
+from ensue.actions.handlers import ActionHandler
+from ensue.actions.search import UNFINISHED, WAITING, Action, Search, states_in
 from ensue.errors import ConfigurationError
 from ensue.inline.callbacks import check_hook_name
 from ensue.jobs import repairs
 from ensue.jobs.core import Core
 from ensue.jobs.intake import Enqueued, Intake
 from ensue.jobs.namespace import check_page
-from ensue.jobs.options import PRIORITY_LIMIT, JobOptions, check_filing, refuse_unknown
+from ensue.jobs.options import PRIORITY_LIMIT, JobOptions, refuse_unknown
 from ensue.jobs.ties import ties_of
 from ensue.schedules import plans
-from ensue.schedules.plans import Timing, digest_of
+from ensue.schedules.plans import Stored, Timing, digest_of
 from ensue.schedules.records import Schedule, schedules_of
 from ensue.storage.joined import Tx
 from ensue.storage.transaction import Transaction
@@ -50,17 +51,17 @@ class Actions:
     def schedule_single(
         self, when: datetime | None, hook: str, args: Args = (), **options: Unpack[ActionOptions]
     ) -> Enqueued:
-        core, job = self._core, _filing(options)
+        core, job = self._core, _checked(options)
         handler = ActionHandler(core.hooks, job_name(hook), awaits=False)
         payloads = [encode_args(args, core.max_payload)]
         key = digest_of([job["group"], list(args)]) if options.get("unique") else None
         intake = Intake(handler, job | {"at": when, "unique": key}, lambda payload: ())
-        twins = Search(core, hook, args, job["group"] or "") if key else None
+        same = Search(core, hook, args, job["group"] or "") if key else None
 
         def store(tx: Transaction) -> Enqueued:
-            # The key settles races. The search also finds a twin that was added without one.
-            for found in twins.find(tx, UNFINISHED, 1, recurring=False) if twins else ():
-                return Enqueued(found.job_id or 0, duplicate=True)
+            # The key settles races. The search also finds one that was added without a key.
+            if same and (found := same.find(tx, UNFINISHED, 1, recurring=False)):
+                return Enqueued(found[0].job_id or 0, duplicate=True)
             return intake.store(core, payloads, intake.keys(payloads), tx)[0]
 
         return self._database.run(store, options.get("tx"), atomic=False)
@@ -97,16 +98,17 @@ class Actions:
         search = Search(self._core, check_hook_name(hook), args, group)
 
         def cancel(tx: Transaction) -> Action | None:
-            for first in search.find(tx, WAITING, 1):
-                recurring = search.find(tx, WAITING, recurring=True)
-                job_ids = [first.job_id]
-                for each in plans.find(tx, *(action.schedule or "" for action in recurring)):
-                    if first.schedule == each.plan.name or first.job_id == each.last_job_id:
-                        job_ids += [locked.last_job_id for locked in plans.lock(tx, [each.id])]
-                        tx.change(plans.DELETE, [each.id])
-                self._cancel(tx, job_ids)
-                return first
-            return None
+            if not (found := search.find(tx, WAITING, 1)):
+                return None
+            first = found[0]
+            job_ids = [first.job_id]
+            # The match may be a schedule, or the job that one has made. Either way, both go.
+            for each in _schedules(tx, search):
+                if first.schedule == each.plan.name or first.job_id == each.last_job_id:
+                    job_ids += [locked.last_job_id for locked in plans.lock(tx, [each.id])]
+                    tx.change(plans.DELETE, [each.id])
+            self._cancel(tx, job_ids)
+            return first
 
         return self._database.run(cancel, tx)
 
@@ -124,8 +126,7 @@ class Actions:
         search = Search(self._core, hook, args, group)
 
         def cancel(tx: Transaction) -> int:
-            names = [each.schedule or "" for each in search.find(tx, WAITING, recurring=True)]
-            removed = tx.change(plans.DELETE, sorted(each.id for each in plans.find(tx, *names)))
+            removed = tx.change(plans.DELETE, sorted(each.id for each in _schedules(tx, search)))
             jobs = search.find(tx, WAITING, recurring=False)
             return removed + self._cancel(tx, [each.job_id for each in jobs])
 
@@ -174,15 +175,14 @@ class Actions:
     aget_scheduled = twin(get_scheduled)
 
     def _recur(self, timing: Timing, hook: str, args: Args, options: ActionOptions) -> Schedule:
-        core, task, job = self._core, job_name(hook), _filing(options)
+        core, task, job = self._core, job_name(hook), _checked(options)
         payload, unique = encode_args(args, core.max_payload), options.get("unique")
         suffix = digest_of([job["group"], list(args)]) if unique else uuid4().hex
         plan = plans.plan_of(f"{task}:{suffix}", task, payload, job, timing)
         search = Search(core, hook, args, job["group"] or "")
 
         def store(tx: Transaction) -> Schedule:
-            twins = search.find(tx, WAITING, 1, recurring=True) if unique else []
-            found = plans.find(tx, *(each.schedule or "" for each in twins))
+            found = _schedules(tx, search, 1) if unique else []
             return schedules_of(tx, core, (), found or [plans.add(tx, plan)])[0]
 
         return self._database.run(store, options.get("tx"))
@@ -193,14 +193,16 @@ class Actions:
         return repairs.cancel(tx, self._core, waiting, "by unschedule")
 
 
-def _filing(options: ActionOptions) -> JobOptions:
+def _schedules(tx: Transaction, search: Search, limit: int | None = None) -> list[Stored]:
+    recurring = search.find(tx, WAITING, limit, recurring=True)
+    return plans.find(tx, *(action.schedule or "" for action in recurring))
+
+
+def _checked(options: ActionOptions) -> JobOptions:
     refuse_unknown(options, ActionOptions, "An action")
     order, unique = options.get("order", USUAL_ORDER), options.get("unique", False)
     if not isinstance(order, int) or abs(USUAL_ORDER - order) > PRIORITY_LIMIT:
         raise ConfigurationError(f"order= is a whole number of up to nine digits, not {order!r}.")
     if not isinstance(unique, bool):
         raise ConfigurationError(f"An action's unique= is True or False, not {unique!r}.")
-    return {
-        "priority": USUAL_ORDER - order,
-        "group": check_filing({"group": options.get("group")})[2],
-    }
+    return job_options(order, options.get("group"))

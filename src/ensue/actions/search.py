@@ -3,25 +3,30 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import starmap
 from typing import Any
 
 from msgspec import Struct
 
-from ensue.actions.handlers import PREFIX, decode_args, encode_args, hook_of, job_name
+from ensue.actions.as_job import (
+    PREFIX,
+    USUAL_ORDER,
+    checked_group,
+    decode_args,
+    encode_args,
+    hook_of,
+    job_name,
+)
 from ensue.errors import ConfigurationError, InvalidPayload
 from ensue.jobs.core import Core
 from ensue.jobs.enqueue import LANE_SEPARATOR
 from ensue.jobs.filters import several
 from ensue.jobs.namespace import LAST_ID
-from ensue.jobs.options import check_filing
 from ensue.jobs.records import HISTORY_STATES
 from ensue.schedules.plans import digest_of
 from ensue.storage.schema.jobs import STATES
-from ensue.storage.transaction import Row, Transaction
+from ensue.storage.transaction import Transaction
 from ensue.times import instant, stamp
-
-USUAL_ORDER = 10
-"""The order that stands level with other jobs' priority of 0."""
 
 WAITING = ("scheduled", "blocked", "ready", "paused")
 UNFINISHED = (*WAITING, "running")
@@ -63,21 +68,21 @@ class Search:
         self._conditions: list[str] = []
         self._params: dict[str, Any] = {"name": f"{PREFIX}%"}
         self._digest: str | None = None
+        self._one_hook = hook is not None
         if hook is not None:
-            self._params["name"] = name = job_name(hook)
-            self._params["lane"] = f"{name}{LANE_SEPARATOR}default"
+            name = job_name(hook)
+            self._params = {"name": name, "lane": f"{name}{LANE_SEPARATOR}default"}
         else:  # SQLite's LIKE ignores case
             self._require(f"SUBSTR(name, 1, {len(PREFIX)}) = :prefix", prefix=PREFIX)
         if group is not None:
-            group = check_filing({"group": group})[2] or ""
-            self._require("COALESCE(group_name, '') = :label", label=group)
+            self._require("COALESCE(group_name, '') = :label", label=checked_group(group) or "")
         if since is not None:
             self._require("run_at >= :since", since=stamp(since, "since="))
         if until is not None:
             self._require("run_at <= :until", until=stamp(until, "until="))
         if args is not None:
             payload = encode_args(args, core.max_payload)
-            if payload.count("{") == 1:
+            if payload.count("{") == 1:  # only the brace around "args"
                 self._require("payload = :payload", payload=payload)
             else:  # a dict's keys may be in any order, so the rest is decided here
                 self._require("length(payload) = length(:payload)", payload=payload)
@@ -95,34 +100,43 @@ class Search:
         *,
         recurring: bool | None = None,
     ) -> list[Action]:
-        """The earliest first."""
-        named = "= :name" if "lane" in self._params else "LIKE :name"
-        in_lane = "lane = :lane" if "lane" in self._params else f"name {named}"
-        job = "SELECT name, payload, group_name, precedence, state, run_at, id, NULL AS recurs FROM"
-        sources = []
-        if not recurring:
-            for source, held in (
-                (f"ensue_jobs {{claim_index}} WHERE {in_lane}", {*states} - {*HISTORY_STATES}),
-                (f"ensue_history WHERE name {named}", {*states} & {*HISTORY_STATES}),
-            ):
-                if held := held - {"paused"}:
-                    sources.append(f"{job} {source} AND state IN ({_listed(held)})")
+        """The earliest first. `recurring` picks only schedules, or only jobs."""
+        sources = [] if recurring else self._jobs(states)
         if recurring is not False:
-            state = "CASE WHEN paused = 1 THEN 'paused' ELSE 'scheduled' END"
-            sources.append(
-                f"""SELECT task AS name, payload, group_name, -priority AS precedence,
-                    {state} AS state, due_at AS run_at, 0 AS id, name AS recurs
-                FROM ensue_schedules WHERE task {named} AND {state} IN ({_listed(states)})"""
-            )
+            sources.append(self._schedules(states))
         where = " AND ".join(["TRUE", *self._conditions])
-        rows: list[Row] = []
+        most = LAST_ID if limit is None or self._digest else limit
+        found: dict[object, Action] = {}
         for source in sources:
             sql = f"SELECT * FROM ({source}) AS found WHERE {where} ORDER BY run_at, id LIMIT :most"
-            most = LAST_ID if limit is None or self._digest else limit
-            rows += tx.rows(sql, most=most, **self._params)
-        found = {(row[6], row[7]): _action(*row) for row in rows}.values()  # one may have moved
-        matches = [a for a in found if not self._digest or digest_of(a.args) == self._digest]
-        return sorted(matches, key=lambda each: (each.run_at, each.job_id or 0))[:limit]
+            for action in starmap(_action, tx.rows(sql, most=most, **self._params)):
+                if not self._digest or digest_of(action.args) == self._digest:
+                    # A job that finishes meanwhile is in both tables, and counts once.
+                    found[action.job_id, action.schedule] = action
+        return sorted(found.values(), key=lambda each: (each.run_at, each.job_id or 0))[:limit]
+
+    def _jobs(self, states: Sequence[str]) -> list[str]:
+        live = {*states} - {*HISTORY_STATES, "paused"}
+        past = {*states} & {*HISTORY_STATES}
+        in_lane = "lane = :lane" if self._one_hook else self._named("name")
+        return [
+            f"""SELECT name, payload, group_name, precedence, state, run_at, id, NULL AS recurs
+            FROM {source} AND state IN ({_listed(held)})"""
+            for source, held in (
+                (f"ensue_jobs {{claim_index}} WHERE {in_lane}", live),
+                (f"ensue_history WHERE {self._named('name')}", past),
+            )
+            if held
+        ]
+
+    def _schedules(self, states: Sequence[str]) -> str:
+        state = "CASE WHEN paused = 1 THEN 'paused' ELSE 'scheduled' END"
+        return f"""SELECT task AS name, payload, group_name, -priority AS precedence,
+                {state} AS state, due_at AS run_at, 0 AS id, name AS recurs
+            FROM ensue_schedules WHERE {self._named("task")} AND {state} IN ({_listed(states)})"""
+
+    def _named(self, column: str) -> str:
+        return f"{column} = :name" if self._one_hook else f"{column} LIKE :name"
 
 
 def states_in(given: str | Iterable[str] | None) -> Sequence[str]:

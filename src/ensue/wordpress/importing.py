@@ -3,23 +3,24 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
 from ensue.errors import EnsueError
 from ensue.jobs.core import Core
 from ensue.storage.migrations import stored_version
-from ensue.storage.statements import Select, Update
 from ensue.storage.transaction import Transaction
-from ensue.wordpress import landing
-from ensue.wordpress.landing import STATES, Line
-from ensue.wordpress.scheduler import Scheduler, as_wordpress_does
-from ensue.wordpress.stored_actions import Query, StoredAction, Translated, translate, when
-
-_MOVING = "action canceled: moving to Ensue. If this line stays, run the import again"
-_MOVED = "action canceled: moved to Ensue"
-_CLAIMED = "a PHP runner has claimed it"
+from ensue.wordpress import landing, moving
+from ensue.wordpress.landing import STATES
+from ensue.wordpress.scheduler import Scheduler
+from ensue.wordpress.stored_actions import (
+    Logs,
+    Query,
+    StoredAction,
+    Translated,
+    read_logs,
+    translate,
+)
 
 
 class Left(NamedTuple):
@@ -54,58 +55,54 @@ class Import:
     def __post_init__(self) -> None:
         self.summary, self.layout = Summary(), self.scheduler.layout()
         self._site = self.scheduler.tables
-        self._query = Query(self.layout, self.hooks, self.groups)
-        self._logs = self.layout.table("logs")
-        # A move cancels there first, so one that was cut short has left some to be fetched.
-        self._stranded = f"""a.status = 'canceled' AND a.last_attempt_gmt > '1970-01-01'
-            AND EXISTS (SELECT 1 FROM {self._logs} AS l
-            WHERE l.action_id = a.action_id AND l.message = '{_MOVING}')"""
-        usual = "TRUE" if self.history else "a.status NOT IN ('complete', 'canceled')"
-        self._statuses = f"({usual} OR {self._stranded})"
+        wanted = "TRUE" if self.history else "a.status NOT IN ('complete', 'canceled')"
+        condition = f"({wanted} OR {moving.is_stranded_sql(self.layout)})"
+        self._query = Query(self.layout, condition, self.hooks, self.groups)
 
     def total(self) -> int:
-        return self._site.read(lambda tx: self._query.count(tx, self._statuses))
+        return self._site.read(self._query.count)
 
     def pages(self) -> Iterator[int]:
         """Imports a page at each step, and yields how many rows it has read so far."""
         after = done = 0
-        while rows := self._site.read(
-            partial(self._query.page, statuses=self._statuses, after=after)
-        ):
+        while rows := self._site.read(partial(self._query.page, after=after)):
             self._take(rows)
             after, done = rows[-1].id, done + len(rows)
             yield done
 
     def _take(self, rows: list[StoredAction]) -> None:
-        wanted = [row.id for row in rows if self.logs or row.status in ("failed", "canceled")]
-        logs = self._site.read(lambda tx: self._read_logs(tx, wanted))
-        stranded, gone = (_marked(rows, logs, message) for message in (_MOVING, _MOVED))
+        # A failed one's log has its error, and a canceled one's tells whether we canceled it.
+        ids = [row.id for row in rows if self.logs or row.status in ("failed", "canceled")]
+        logs = self._site.read(lambda tx: read_logs(tx, self.layout, ids))
+        stranded = moving.marked(rows, logs, moving.MOVING)
+        gone = moving.marked(rows, logs, moving.MOVED)
         self.summary.already += len(gone)
         rows = [row._replace(status="pending") if row.id in stranded else row for row in rows]
         actions = list(filter(None, (self._translate(row) for row in rows if row.id not in gone)))
-        moving: set[int] = set()
-        if self.move:
-            moving = {each.source.id for each in actions if each.source.status == "pending"}
-            lost = self._lose_or_cancel(moving - stranded)
-            for row in (row for row in rows if row.id in lost):
-                self._leave(row, "the site has just claimed or changed it")
-            actions, moving = [a for a in actions if a.source.id not in lost], moving - lost
+        if self.move and not self.dry_run:
+            actions = self._cancel_on_site(actions, stranded)
+        moved = _pending(actions) if self.move else set()
         if self.dry_run:  # through the pool, so as not to set the database up
             known, _ = self.core.database.pool.run(partial(_known_if_set_up, actions), atomic=False)
         else:
             known = self.core.database.run(partial(self._store, actions, logs))
-            self._site.run(partial(self._confirm, moving))
+            self._site.run(lambda tx: moving.confirm(tx, self.layout, moved))
         self._count(actions, known)
-        self.summary.moved += len(moving)
+        self.summary.moved += len(moved)
 
-    def _lose_or_cancel(self, ids: set[int]) -> set[int]:
-        """Returns those that PHP reached first."""
-        return set() if self.dry_run else ids - self._site.run(partial(self._cancel, ids))
+    def _cancel_on_site(self, actions: list[Translated], stranded: set[int]) -> list[Translated]:
+        """Returns them without those that PHP reached first."""
+        ids = _pending(actions) - stranded
+        lost = self._site.run(lambda tx: moving.cancel(tx, self.layout, ids))
+        for each in actions:
+            if each.source.id in lost:
+                self._leave(each.source, "the site has just claimed or changed it")
+        return [each for each in actions if each.source.id not in lost]
 
     def _translate(self, row: StoredAction) -> Translated | None:
         # From version 3.9.3, a finished row keeps its claim.
         if row.status == "in-progress" or (row.status == "pending" and row.claim_id):
-            self._leave(row, _CLAIMED)
+            self._leave(row, "a PHP runner has claimed it")
         elif row.status not in ("pending", *STATES):
             self._leave(row, f"its status is {row.status!r}")
         else:
@@ -120,40 +117,7 @@ class Import:
         self.summary.left += 1
         self.on_left(Left(row.id, row.hook, reason))
 
-    def _read_logs(self, tx: Transaction, ids: list[int]) -> dict[int, list[Line]]:
-        columns = "log_id, action_id, LEFT(message, 8000), log_date_gmt"
-        logs: dict[int, list[Line]] = {}
-        for _, action_id, message, time in sorted(
-            map(tuple, tx.select(Select(self._logs, columns, key="action_id"), ids))
-        ):
-            logs.setdefault(action_id, []).append(Line(message, when(time)))
-        return logs
-
-    def _cancel(self, ids: set[int], tx: Transaction) -> set[int]:
-        """PHP claims with one UPDATE of pending, unclaimed rows, so each goes to it or to us.
-
-        The two may deadlock. Then this runs again, or else PHP claims at its next run.
-        """
-        as_wordpress_does(tx)
-        actions = self.layout.table("actions")
-        free = "(status = 'pending' AND claim_id = 0) IS TRUE"
-        lock = Select(actions, "action_id", "{for_update}", key="action_id", where=free)
-        won = [action_id for (action_id,) in tx.select(lock, sorted(ids))]
-        # With no last attempt, PHP's next cleanup would delete it.
-        cancel = "status = 'canceled', last_attempt_gmt = :gmt, last_attempt_local = :local"
-        cancel += ", unique_key = NULL" * (self.layout.schema >= 9)
-        gmt, local = self.layout.dates(datetime.now(UTC))
-        tx.change(Update(actions, cancel, key="action_id"), won, gmt=gmt, local=local)
-        self.layout.log(tx, won, _MOVING)
-        return set(won)
-
-    def _confirm(self, ids: set[int], tx: Transaction) -> None:
-        done = Update(self._logs, "message = :moved", key="action_id", where="message = :moving")
-        tx.change(done, sorted(ids), moved=_MOVED, moving=_MOVING)
-
-    def _store(
-        self, actions: list[Translated], logs: dict[int, list[Line]], tx: Transaction
-    ) -> set[str]:
+    def _store(self, actions: list[Translated], logs: Logs, tx: Transaction) -> set[str]:
         """Returns the keys that were known before."""
         tx.lock("imports")
         known = landing.known(tx, actions)
@@ -174,9 +138,8 @@ class Import:
                 summary.imported[kind] += 1
 
 
-def _marked(rows: list[StoredAction], logs: dict[int, list[Line]], message: str) -> set[int]:
-    canceled = (row.id for row in rows if row.status == "canceled")
-    return {i for i in canceled if any(line.message == message for line in logs.get(i, ()))}
+def _pending(actions: list[Translated]) -> set[int]:
+    return {each.source.id for each in actions if each.source.status == "pending"}
 
 
 def _known_if_set_up(actions: list[Translated], tx: Transaction) -> set[str]:

@@ -73,11 +73,11 @@ class Outbox:
             record = msgspec.convert(decode_plain(row.payload), _Record)
             time = record.time and datetime.fromtimestamp(record.time, UTC).isoformat()
             origin |= {"blog_id": record.blog_id, "time": time}
+            cls = READY.get(record.event) if record.event else self.classes.get(row.hook)
         except (EnsueError, ValueError, OverflowError, OSError):  # it must not hold up the rest
             log.warning("The outbox row of %a cannot be read, and is kept as text", origin["hook"])
-            record = _Record({"unreadable": storable(row.payload, 2**20)})
-        cls = READY.get(record.event) if record.event else self.classes.get(row.hook)
-        if cls is None or "blog_id" not in origin:
+            record, cls = _Record({"unreadable": storable(row.payload, 2**20)}), None
+        if cls is None:
             cls, fields = HookFired, {"hook": origin["hook"], "args": record.args}
         else:
             fields = record.args if record.event else _coerced(cls, record.args)

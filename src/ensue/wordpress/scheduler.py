@@ -27,6 +27,15 @@ class Layout(NamedTuple):
     may_have_posts: bool
     """Whether it is still migrating actions from the posts table."""
 
+    @property
+    def has_unique_key(self) -> bool:
+        return self.schema >= 9
+
+    @property
+    def is_unique_by_args(self) -> bool:
+        """Before, only the hook and the group made an action unique."""
+        return self.schema >= 8
+
     def table(self, name: str) -> str:
         return f"{self.prefix}actionscheduler_{name}"
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from ensue.codec import decode_plain, encode_plain
@@ -17,24 +14,18 @@ from ensue.jobs.options import check_label, refuse_unknown
 from ensue.jobs.retry import Retry
 from ensue.module import Module
 from ensue.storage.joined import Tx
-from ensue.storage.statements import Insert, bound
-from ensue.storage.transaction import Transaction
 from ensue.storage.twins import twin
 from ensue.times import MICROSECONDS, Duration, seconds, stamp
 from ensue.wordpress import php
 from ensue.wordpress.cron import Cron
 from ensue.wordpress.php import Object, Reference
-from ensue.wordpress.scheduler import Layout, Scheduler, as_wordpress_does
+from ensue.wordpress.scheduler import Scheduler
+from ensue.wordpress.writing import INDEXED, Request, write
 
 Args = Sequence[Any] | Mapping[str, Any]
 
-_INDEXED, _LONGEST_ARGS = 191, 8000
+_LONGEST_ARGS = 8000
 _FIELDS = ("Minutes", "Hours", "DayOfMonth", "Month", "DayOfWeek", "Year")
-_RECEIPTS = """CREATE TABLE IF NOT EXISTS %s (
-    job VARCHAR(64) NOT NULL PRIMARY KEY, action_id BIGINT NOT NULL, created_at BIGINT NOT NULL,
-    KEY (created_at)
-) ENGINE = InnoDB CHARACTER SET ascii"""
-_RECEIPTS_STAY = 90 * 86_400 * MICROSECONDS
 
 
 class SiteActionOptions(TypedDict, total=False):
@@ -45,18 +36,6 @@ class SiteActionOptions(TypedDict, total=False):
     tx: Tx | None
 
 
-@dataclass(frozen=True)
-class Request:
-    hook: str
-    args: str
-    """As PHP would encode them."""
-    group: str
-    order: int
-    unique: bool
-    due: int
-    schedule: str
-
-
 class SiteActions:
     """Each call enqueues a job, whose result is the action's id, or 0 for a duplicate."""
 
@@ -65,7 +44,7 @@ class SiteActions:
             if site._wired.core.database.is_throwaway:
                 current_job().log("This is a test, so the real site was left alone.")
                 return 0
-            return _write(scheduler, request, current_job().idempotency_key)
+            return write(scheduler, request, current_job().idempotency_key)
 
         # About a day of retries, since a site may well be down for hours.
         self._task = site.task(schedule_action, retry=Retry(times=30, max_delay=3600))
@@ -124,7 +103,7 @@ class SiteActions:
         fields = [Object(f"CronExpression_{name}Field") for name in _FIELDS[: len(cron.parts)]]
         factory = Object("CronExpression_FieldFactory", {"-fields": fields})
         parsed = Object("CronExpression", {"-cronParts": cron.parts, "-fieldFactory": factory})
-        timing = _recurring(due, first, parsed) | {"-cron": Reference(4)}
+        timing = _recurring(due, first, parsed) | {"-cron": Reference(4)}  # `parsed` again
         return self._send(due, Object("ActionScheduler_CronSchedule", timing), hook, args, options)
 
     aenqueue_async, aschedule_single = twin(enqueue_async), twin(schedule_single)
@@ -138,7 +117,7 @@ class SiteActions:
         if type(order) is not int:
             raise ConfigurationError(f"order= is a whole number from 0 to 255, not {order!r}.")
         request = Request(
-            check_label(hook, "A hook", _INDEXED),
+            check_label(hook, "A hook", INDEXED),
             _encoded(args),
             group and check_label(group, "A group", 255),
             min(max(order, 0), 255),
@@ -173,63 +152,3 @@ def _encoded(args: Args) -> str:
             f"{len(encoded):,}. Pass an id instead."
         )
     return encoded
-
-
-def _write(scheduler: Scheduler, request: Request, job: str) -> int:
-    layout, tables = scheduler.layout(), scheduler.tables
-    receipts = f"{layout.prefix}ensue_receipts"
-    if not tables.read(lambda tx: tx.value(tx.dialect.has_table_sql, name=receipts)):
-        tables.read(lambda tx: tx.execute(_RECEIPTS % receipts))
-    return tables.run(partial(_write_once, layout, receipts, request, job))
-
-
-def _write_once(layout: Layout, receipts: str, request: Request, job: str, tx: Transaction) -> int:
-    """The receipt commits with the action, so a retry finds it even if PHP has deleted that."""
-    as_wordpress_does(tx)
-    # One row that every writer locks, so that they race neither for a group nor for uniqueness.
-    tx.execute(f"INSERT INTO {receipts} VALUES ('', 0, {2**62}) ON DUPLICATE KEY UPDATE job = job")
-    if (
-        done := tx.value(f"SELECT action_id FROM {receipts} WHERE job = :job", job=job)
-    ) is not None:
-        return int(done)
-    action_id = _insert(tx, layout, request)
-    tx.execute(f"INSERT INTO {receipts} VALUES (:job, :id, {{now}})", job=job, id=action_id)
-    tx.execute(f"DELETE FROM {receipts} WHERE created_at < {{now}} - {_RECEIPTS_STAY} LIMIT 10")
-    return action_id
-
-
-def _insert(tx: Transaction, layout: Layout, request: Request) -> int:
-    actions, is_long = layout.table("actions"), len(request.args) > _INDEXED
-    gmt, local = layout.dates(datetime.fromtimestamp(request.due, UTC))
-    row: dict[str, object] = {
-        "status": "pending",
-        "scheduled_date_gmt": gmt,
-        "scheduled_date_local": gmt if "NullSchedule" in request.schedule else local,
-        "schedule": request.schedule,
-        "group_id": _group_id(tx, layout, request.group),
-        "priority": request.order,
-        "args": hashlib.md5(request.args.encode(), usedforsecurity=False).hexdigest()
-        if is_long
-        else request.args,
-        "extended_args": request.args if is_long else None,
-    }
-    if request.unique:
-        twins = f"""SELECT 1 FROM {actions} WHERE status IN ('pending', 'in-progress')
-            AND hook = :hook AND group_id = :group_id {"AND args = :args" * (layout.schema > 7)}"""
-        if tx.value(f"{twins} LIMIT 1", hook=request.hook, **row):
-            return 0
-        if layout.schema >= 9:
-            hook, group = map(php.json_encode, (request.hook, request.group))
-            identity = f'{{"hook":{hook},"args":{request.args},"group":{group}}}'
-            row["unique_key"] = f"v1:{hashlib.sha256(identity.encode()).hexdigest()}"
-            if tx.value(f"SELECT 1 FROM {actions} WHERE unique_key = :unique_key", **row):
-                return 0
-    (action_id,) = tx.insert(Insert(actions, bound(*row), ("hook",)), row, [request.hook])
-    layout.log(tx, [action_id], "action created")
-    return action_id
-
-
-def _group_id(tx: Transaction, layout: Layout, slug: str) -> int:
-    groups = layout.table("groups")
-    found = tx.value(f"SELECT group_id FROM {groups} WHERE slug = :slug LIMIT 1", slug=slug)
-    return int(found or tx.insert(Insert(groups, (), ("slug",)), {}, [slug])[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from sqlalchemy import URL
 
@@ -22,8 +22,6 @@ from ensue.worker.errands import add_errand
 
 if TYPE_CHECKING:
     from ensue.wordpress.endpoints import Endpoint
-
-E = TypeVar("E", bound=Event)
 
 
 class Site(Module):
@@ -54,7 +52,7 @@ class Site(Module):
                 self._add(partial(self._read_with_workers, tables))
 
     def forward(
-        self, hook: str, event: type[E] | None = None, *, args: Sequence[str] | None = None
+        self, hook: str, event: type[Event] | None = None, *, args: Sequence[str] | None = None
     ) -> None:
         """Has the plugin record any hook, as `event` or else as HookFired.
 
@@ -70,9 +68,9 @@ class Site(Module):
                 f"{hook} is forwarded already. Give its event more subscribers."
             )
         if event:
-            for name in sorted({*names} - {*fields, "_"}):
+            if unknown := {*names} - {*fields, "_"}:
                 raise ConfigurationError(
-                    f"{event.__name__} has no field {name!r}. It has: {', '.join(fields)}."
+                    f"{event.__name__} has no field {min(unknown)!r}. It has: {', '.join(fields)}."
                 )
             self._outbox.classes[hook] = event
         self._forwarded[hook] = names

@@ -1,17 +1,17 @@
 """Action Scheduler's rows, and what each would be in Ensue."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from ensue.actions.handlers import encode_args, job_name
-from ensue.actions.search import USUAL_ORDER
+from ensue.actions.as_job import encode_args, job_name, job_options
 from ensue.codec import decode_plain
 from ensue.errors import ConfigurationError, EnsueError, InvalidPayload
-from ensue.jobs.options import JobOptions, check_filing
+from ensue.jobs.options import JobOptions
 from ensue.schedules import plans
 from ensue.schedules.plans import Plan, Timing, digest_of
+from ensue.storage.statements import Select
 from ensue.storage.transaction import Transaction
 from ensue.wordpress import cron, php
 from ensue.wordpress.scheduler import Layout
@@ -39,6 +39,15 @@ class StoredAction(NamedTuple):
     claim_id: int
 
 
+class LogLine(NamedTuple):
+    message: str
+    time: datetime | None
+
+
+Logs = Mapping[int, Sequence[LogLine]]
+"""By action id, oldest first."""
+
+
 class Translated(NamedTuple):
     source: StoredAction
     key: str
@@ -51,23 +60,39 @@ class Translated(NamedTuple):
 
 
 class Query:
-    def __init__(self, layout: Layout, hooks: Sequence[str], groups: Sequence[str]) -> None:
-        self._params = {f"hook_{i}": hook for i, hook in enumerate(hooks)}
-        self._params |= {f"slug_{i}": slug for i, slug in enumerate(groups)}
+    """The rows that meet `condition`, in which the actions' table is `a`."""
+
+    def __init__(
+        self, layout: Layout, condition: str, hooks: Sequence[str], groups: Sequence[str]
+    ) -> None:
+        self._params: dict[str, str] = {}
         self._source = f"""{layout.table("actions")} AS a FORCE INDEX (PRIMARY)
-            LEFT JOIN {layout.table("groups")} AS g ON g.group_id = a.group_id WHERE TRUE"""
+            LEFT JOIN {layout.table("groups")} AS g ON g.group_id = a.group_id WHERE {condition}"""
         # PHP's hook names are exact, and its groups are not.
-        for kind, column in (("hook", "CAST(hook AS BINARY)"), ("slug", "slug")):
-            if names := [f":{name}" for name in self._params if name.startswith(kind)]:
-                self._source += f" AND {column} IN ({', '.join(names)})"
+        self._narrow("CAST(hook AS BINARY)", "hook", hooks)
+        self._narrow("slug", "slug", groups)
 
-    def count(self, tx: Transaction, statuses: str) -> int:
-        return int(tx.value(f"SELECT COUNT(*) FROM {self._source} AND {statuses}", **self._params))
+    def _narrow(self, column: str, label: str, values: Sequence[str]) -> None:
+        if params := {f"{label}_{i}": value for i, value in enumerate(values)}:
+            self._source += f" AND {column} IN ({', '.join(f':{name}' for name in params)})"
+            self._params |= params
 
-    def page(self, tx: Transaction, statuses: str, after: int) -> list[StoredAction]:
-        sql = f"""SELECT {_COLUMNS} FROM {self._source} AND {statuses} AND a.action_id > :after
+    def count(self, tx: Transaction) -> int:
+        return int(tx.value(f"SELECT COUNT(*) FROM {self._source}", **self._params))
+
+    def page(self, tx: Transaction, after: int) -> list[StoredAction]:
+        sql = f"""SELECT {_COLUMNS} FROM {self._source} AND a.action_id > :after
             ORDER BY a.action_id LIMIT {PAGE}"""
         return [StoredAction(*row) for row in tx.rows(sql, after=after, **self._params)]
+
+
+def read_logs(tx: Transaction, layout: Layout, action_ids: Sequence[int]) -> Logs:
+    columns = "log_id, action_id, LEFT(message, 8000), log_date_gmt"
+    rows = tx.select(Select(layout.table("logs"), columns, key="action_id"), action_ids)
+    logs: dict[int, list[LogLine]] = {}
+    for _, action_id, message, time in sorted(map(tuple, rows)):
+        logs.setdefault(action_id, []).append(LogLine(message, when(time)))
+    return logs
 
 
 def when(stored: datetime | str | None) -> datetime | None:
@@ -78,8 +103,7 @@ def translate(row: StoredAction, site: str, max_payload: int) -> Translated:
     """Raises an EnsueError that gives the reason why it cannot be."""
     name, payload = job_name(row.hook), _payload(row.args, max_payload)
     group = None if row.group == "0" else row.group  # which PHP takes for none
-    filing: JobOptions = {"priority": USUAL_ORDER - row.priority}
-    filing["group"] = check_filing({"group": group})[2]
+    filing = job_options(row.priority, group)
     due, identity = when(row.scheduled), [site, row.hook, row.args, filing["group"]]
     # Only what is yet to run needs its schedule.
     if row.status == "pending" and (recurrence := _recurrence(row.schedule)):

@@ -50,14 +50,12 @@ class Tables:
     def read(self, work: Callable[[Transaction], T]) -> T:
         return self.run(work, atomic=False)
 
-    def names(self) -> set[str]:
-        return set(self.read(lambda tx: tx.column(_TABLES)))
-
     def prefix_of(self, table: str, cure: str) -> str:
         """The one that was given, or else the only one that such a table has."""
         if table not in self._found:
-            ends = (name.removesuffix(table) for name in self.names() if name.endswith(table))
-            found = sorted(filter(_PREFIX.fullmatch, ends))
+            names = self.read(lambda tx: tx.column(_TABLES))
+            prefixes = {name.removesuffix(table) for name in names if name.endswith(table)}
+            found = sorted(filter(_PREFIX.fullmatch, prefixes))
             if self._prefix is None and len(found) > 1:
                 raise ConfigurationError(
                     f"{self._pool.name} holds several sites. Give a prefix: {', '.join(found)}."
