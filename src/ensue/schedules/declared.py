@@ -33,7 +33,7 @@ def renewed_since(tx: Transaction) -> float:
 
 
 class TaskOptions(HandlerOptions, Timing, total=False):
-    pass
+    """What `@app.task` takes."""
 
 
 def plan_for(handler: Handler, timing: Timing) -> Plan | None:
@@ -54,15 +54,17 @@ class Declared:
         self._core = core
         self.plans: dict[str, Plan] = {}
         self._digests: dict[str, str] = {}
-        """By code key. Both are hexadecimal, and so can stand in SQL."""
-        self._place = len(core.chores)
-        core.chores.append(self._chore("NULL"))
+        """Of each definition, by that of its name. Both are hexadecimal, and so safe in SQL."""
+        self._chore_index = len(core.chores)
+        core.chores.append(self._chore(due="NULL"))
 
     def add(self, plan: Plan) -> None:
         self.plans[plan.name] = plan
         self._digests[digest_of(plan.name)] = plan.digest
         self._core.database.declare(self._introduce)
-        self._core.chores[self._place] = self._chore(
+        # Due at once if a row is missing. Otherwise, when another definition's workers may have
+        # gone, or at the next tick, or when it is time to renew.
+        self._core.chores[self._chore_index] = self._chore(
             f"""SELECT CASE WHEN COUNT(*) < {len(self.plans)} THEN 0 ELSE MIN(CASE
                 WHEN digest NOT IN ({_listed(self._digests.values())})
                 THEN seen_at + {_ABANDONED_AFTER}

@@ -26,6 +26,7 @@ _LOOK_AGAIN = 30 * MICROSECONDS
 _LONGEST_BATCH, _MOST_BYTES = 0.5, 8 * 2**20
 _CAUGHT_UP_AT_ONCE = 100
 
+# Those that were set at run time. `Declared` looks after the ones in code.
 _WAITING = "FROM ensue_schedules WHERE code_key = '' AND wake_at IS NOT NULL"
 _LOCK_DUE = Select("ensue_schedules", COLUMNS, "{skip_locked}", where="(wake_at <= {now}) IS TRUE")
 _UNFINISHED = Select("ensue_jobs", "id", where="(state <> 'dead') IS TRUE")
@@ -35,13 +36,15 @@ _JOBS = Insert(
     ("name", "queue", "lane", "precedence", "group_name", "payload", "size", "context", "run_at"),
     wakes=True,
 )
-_KEPT = ("due_at", "wake_at", "last_job_id", "last_run_at", "skipped", "skipped_at", "note")
+_PROGRESS = ("due_at", "wake_at", "last_job_id", "last_run_at", "skipped", "skipped_at", "note")
 _ADVANCE = Update(
     "ensue_schedules",
-    ", ".join(f"{each} = given_{each}" for each in _KEPT) + ", awaited = NULLIF(given_awaited, 0)",
-    given=(*_KEPT, "awaited"),
+    ", ".join(f"{each} = given_{each}" for each in _PROGRESS)
+    + ", awaited = NULLIF(given_awaited, 0)",
+    given=(*_PROGRESS, "awaited"),
 )
-# Only the oldest few are watched, to bound the cost. The rest look again by their `wake_at`.
+# Schedules whose next tick was waiting for a job that has now ended. Only the oldest few are
+# watched, to bound the cost. The rest look again by their `wake_at`.
 _FREED = """FROM (
         SELECT id, awaited FROM ensue_schedules WHERE awaited IS NOT NULL ORDER BY awaited LIMIT 50
     ) AS behind
@@ -89,21 +92,8 @@ def _fire_oldest(tx: Transaction, core: Core) -> int:
 
 def fire(tx: Transaction, core: Core, ids: Sequence[int]) -> int:
     """Passes over those that another worker has, or has already fired."""
-    due = list(map(stored_of, tx.select(_LOCK_DUE, ids)))
-    now, deadline = clock(tx), perf_counter() + _LONGEST_BATCH
-    busy = unfinished(tx, due)
-    passed = cache(lambda rule, since: rule.passed(since, now))
-    steps: list[_Step] = []
-    made = 0
-    for old in due:
-        try:
-            steps.append(_decide(old, now, old.last_job_id in busy, passed))
-        except ConfigurationError as error:  # as when this host lacks its time zone
-            log.error("The schedule %r cannot fire. %s", old.plan.name, error)
-            steps.append(_Step(old, old.due_at, note=str(error), held=True))
-        made += len(steps[-1].ticks)
-        if made >= BATCH or perf_counter() > deadline:
-            break
+    due, now = list(map(stored_of, tx.select(_LOCK_DUE, ids))), clock(tx)
+    steps = _decide_batch(due, now, unfinished(tx, due))
     ticks = [(step.old, tick) for step in steps for tick in step.ticks]
     job_ids = enqueue(tx, core, [(old.plan, tick) for old, tick in ticks])
     latest = {old.id: (job, tick) for (old, tick), job in zip(ticks, job_ids, strict=True)}
@@ -125,7 +115,25 @@ def unfinished(tx: Transaction, schedules: Sequence[Stored]) -> set[int]:
     return {job_id for (job_id,) in tx.select(_UNFINISHED, ids)}
 
 
+def _decide_batch(due: Sequence[Stored], now: int, busy: set[int]) -> list[_Step]:
+    """As many as fit in one transaction. The rest stay due."""
+    passed = cache(lambda rule, since: rule.passed(since, now))  # many may share a rule
+    steps: list[_Step] = []
+    made, deadline = 0, perf_counter() + _LONGEST_BATCH
+    for old in due:
+        try:
+            steps.append(_decide(old, now, old.last_job_id in busy, passed))
+        except ConfigurationError as error:  # as when this host lacks its time zone
+            log.error("The schedule %r cannot fire. %s", old.plan.name, error)
+            steps.append(_Step(old, old.due_at, note=str(error), held=True))
+        made += len(steps[-1].ticks)
+        if made >= BATCH or perf_counter() > deadline:
+            break
+    return steps
+
+
 def _decide(old: Stored, now: int, busy: bool, passed: Callable[[Rule, int], Passed]) -> _Step:
+    """`busy` is whether its last job is unfinished, and must not be overlapped."""
     if old.plan.missed == "all":
         return _Step(old, old.due_at, held=True) if busy else _catch_up(old, now)
     count, latest, following = passed(old.plan.rule, old.due_at)

@@ -47,8 +47,10 @@ class Schedules:
         refuse_unknown(timing, Timing, "A schedule")
         if not isinstance(task, Enqueuer):
             raise ConfigurationError(f"A schedule runs a task, not {task!r}. Add @app.task to it.")
-        for option in task._options.keys() - {"queue", "priority", "group", "meta"}:
-            raise ConfigurationError(f"A schedule's task cannot be using({option}=). Remove it.")
+        if refused := task._options.keys() - {"queue", "priority", "group", "meta"}:
+            raise ConfigurationError(
+                f"A schedule's task cannot be using({min(refused)}=). Remove it."
+            )
         if not isinstance(args, tuple | list):
             raise ConfigurationError(f"args= takes a tuple, as in (42,), not {args!r:.60}.")
         handler = task._handler

@@ -56,6 +56,8 @@ class Plan(Struct, frozen=True):
 
 
 class Stored(NamedTuple):
+    """A whole row. storage/schema/schedules.py explains its columns."""
+
     plan: Plan
     id: int
     paused: int
@@ -142,10 +144,10 @@ def add(tx: Transaction, plan: Plan, code_key: str = "") -> Stored:
     """Returns it, locked; or else the one that has just taken its name."""
     columns = _columns(plan, code_key, plan.rule.first(plan.start_at, clock(tx)))
     tx.made_work = True
-    while True:
+    while True:  # the one that took its name may be removed before we lock it
         tx.insert(_ADD, columns, [plan.name])
-        for row in tx.select(_LOCK_NAMED, [plan.name]):
-            return stored_of(row)
+        if rows := tx.select(_LOCK_NAMED, [plan.name]):
+            return stored_of(rows[0])
 
 
 def add_all(tx: Transaction, plans: Sequence[Plan]) -> None:
@@ -170,6 +172,7 @@ def replace(tx: Transaction, old: Stored, plan: Plan, since: int, code_key: str 
 
 
 def _next_tick(old: Stored, plan: Plan, since: int) -> int:
+    """After a change of timing, a tick that was overdue is still owed, and none runs twice."""
     rule, start = plan.rule, plan.start_at
     if (rule, start) == (old.plan.rule, old.plan.start_at):
         return old.due_at
