@@ -21,6 +21,7 @@ from faststream.redis import RedisBroker
 from ensue import App, ConfigurationError, Event, Retry, current_job
 from ensue.doctor import diagnose
 from ensue.integrations.brokers import Broker, Unreadable
+from ensue.integrations.brokers.adapter import adapter_for
 from ensue.testing import isolated
 from ensue.web import health
 from support.brokers import BROKERS, PASSWORD
@@ -546,7 +547,7 @@ def test_an_unroutable_message_fails_until_a_queue_is_bound(server, make, outbou
 
 def test_kafkas_objects_can_be_built():
     settings = Broker("kafka://127.0.0.1:1", source="/shop")._settings
-    built = settings.address.line(settings, "orders").broker
+    built = adapter_for(settings.address)(settings, "orders").broker
     assert built._connection_kwargs["acks"] == "all"
     assert built._connection_kwargs["bootstrap_servers"] == ["127.0.0.1:1"]
 

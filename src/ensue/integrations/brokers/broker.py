@@ -8,9 +8,10 @@ import msgspec
 
 from ensue.errors import ConfigurationError
 from ensue.events.subscriber import SubscriberOptions
+from ensue.integrations.brokers.adapter import Settings
+from ensue.integrations.brokers.address import Address
 from ensue.integrations.brokers.cloudevents import LONGEST_ATTRIBUTE, Author, origin_of
 from ensue.integrations.brokers.intake import Intake, Reader, Unreadable
-from ensue.integrations.brokers.line import Address, Settings
 from ensue.integrations.brokers.link import Link
 from ensue.jobs.context import current_job
 from ensue.jobs.options import check_label
@@ -72,7 +73,7 @@ class Broker(Module):
             run = current_job()._run
             origin = origin_of(run.loaded)
             if (origin.get("broker"), origin.get("channel")) == (self.name, to):
-                return
+                return  # never back to where it came from
             # A test must not tell real services of things that never happened.
             if not (isinstance(event, Unreadable) or self._wired.core.database.is_throwaway):
                 message = self._author.write(run.loaded)

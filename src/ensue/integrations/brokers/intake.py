@@ -129,16 +129,18 @@ class Reader:
         with self._turn:
             if self._held is None:
                 connection = self._link.connect()
-                if not (bodies := connection.call(lambda line: line.fetch())):
-                    connection.call(lambda line: line.check())  # an outage can look like silence
+                if not (bodies := connection.call(lambda adapter: adapter.fetch())):
+                    connection.call(
+                        lambda adapter: adapter.check()
+                    )  # an outage can look like silence
                     return 0
                 self._held = connection, bodies
             connection, bodies = self._held
             self._intake.store(self._wiring, self._channel, bodies)
             self._held = None
             if not connection.failure:  # or else they will come again, as duplicates
-                connection.call(lambda line: line.acknowledge())
+                connection.call(lambda adapter: adapter.acknowledge())
             return len(bodies)
 
     def backlog(self) -> int:
-        return self._link.connect().call(lambda line: line.backlog())
+        return self._link.connect().call(lambda adapter: adapter.backlog())

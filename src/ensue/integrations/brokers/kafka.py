@@ -5,10 +5,10 @@ from typing import Any
 from aiokafka.errors import MessageSizeTooLargeError  # type: ignore[import-untyped]
 from faststream.kafka import KafkaBroker
 
-from ensue.integrations.brokers.line import BATCH, CONTENT_TYPE, WAIT, Line
+from ensue.integrations.brokers.adapter import BATCH, CONTENT_TYPE, WAIT, Adapter
 
 
-class Kafka(Line):
+class Kafka(Adapter):
     refusals = (MessageSizeTooLargeError,)
     _consumer: Any = None
 
@@ -52,6 +52,3 @@ class Kafka(Line):
                 await self._consumer.stop()
         finally:
             await super().close()
-
-
-LINE = Kafka

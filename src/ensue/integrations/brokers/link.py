@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from functools import partial
 from threading import Lock
 from typing import TypeVar
 
 from ensue.errors import EnsueError
-from ensue.integrations.brokers.line import TIMEOUT, Line, Settings
+from ensue.integrations.brokers.adapter import TIMEOUT, Adapter, Settings, adapter_for
 from ensue.integrations.brokers.loop import TidyLoop
 from ensue.jobs.retry import Snooze
 
@@ -24,16 +23,16 @@ class Connection:
     """It has a loop of its own, so that closing it also ends whatever its client left running."""
 
     def __init__(self, settings: Settings, channel: str) -> None:
-        self._address = settings.address
-        self._kind = settings.address.line
-        self._make = partial(self._kind, settings, channel)
-        self._line: Line | None = None
+        self._settings, self._channel, self._address = settings, channel, settings.address
+        self._kind = adapter_for(settings.address)
+        self._adapter: Adapter | None = None
         self._loop = TidyLoop()
         self._closing = Lock()
         self._closed = False
         self.failure: str | None = None
+        """Once there is one, this connection is of no more use."""
 
-    def call(self, work: Callable[[Line], Awaitable[T]], *, sending: bool = False) -> T:
+    def call(self, work: Callable[[Adapter], Awaitable[T]], *, sending: bool = False) -> T:
         if self.failure:
             raise BrokerError(self.failure)
         try:
@@ -51,13 +50,13 @@ class Connection:
             if not self._closed:
                 self._closed, self.failure = True, self.failure or "The connection was closed."
                 with suppress(Exception):
-                    self._run(lambda line: line.close(), 1)
+                    self._run(lambda adapter: adapter.close(), 1)
                 self._loop.end()
 
-    def _run(self, work: Callable[[Line], Awaitable[T]], timeout: float) -> T:
+    def _run(self, work: Callable[[Adapter], Awaitable[T]], timeout: float) -> T:
         async def run() -> T:
-            self._line = self._line or self._make()
-            return await work(self._line)
+            self._adapter = self._adapter or self._kind(self._settings, self._channel)
+            return await work(self._adapter)
 
         future = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
@@ -83,24 +82,24 @@ class Link:
                 self._connection.close()
             fresh = Connection(self._settings, self._channel)
             try:
-                fresh.call(lambda line: line.open(taking=self._taking))
+                fresh.call(lambda adapter: adapter.open(taking=self._taking))
             except BrokerError as error:
                 fresh.failure = str(error)
                 raise
             finally:
-                with self._counting:
+                with self._counting:  # the last worker may have left meanwhile
                     self._connection = fresh if self._workers else None
                 if fresh.failure or self._connection is not fresh:
                     fresh.close()
             return fresh
 
     def check(self) -> None:
-        self.connect().call(lambda line: line.check())
+        self.connect().call(lambda adapter: adapter.check())
 
     def send(self, body: bytes, message_id: str, key: str | None) -> None:
         if (connection := self._connection) is None:
             raise Snooze(0.5, "This worker is still connecting to the broker.")
-        connection.call(lambda line: line.send(body, message_id, key), sending=True)
+        connection.call(lambda adapter: adapter.send(body, message_id, key), sending=True)
 
     @contextmanager
     def lifespan(self) -> Iterator[None]:

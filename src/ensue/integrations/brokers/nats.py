@@ -11,12 +11,13 @@ from faststream.security import SASLPlaintext
 from nats.js.api import AckPolicy, ConsumerConfig, StorageType
 from nats.js.errors import APIError, NotFoundError
 
-from ensue.integrations.brokers.line import BATCH, CONTENT_TYPE, TIMEOUT, WAIT, Line, Refused
+from ensue.integrations.brokers.adapter import BATCH, CONTENT_TYPE, TIMEOUT, WAIT, Adapter, Refused
 from ensue.jobs.controls import key_text
 
 
-class NATS(Line):
+class NATS(Adapter):
     refusals = (APIError, Refused)
+    _client: Any = None
 
     def build(self, options: dict[str, Any]) -> NatsBroker:
         address = self.settings.address
@@ -86,7 +87,7 @@ class NATS(Line):
         return int((info.num_pending or 0) + (info.num_ack_pending or 0))
 
     async def close(self) -> None:
-        if hasattr(self, "_client"):  # FastStream would drain it, which needs the server
+        if self._client:  # FastStream would drain it, which needs the server
             await self._client.close()
 
 
@@ -94,6 +95,3 @@ def _name(text: str) -> str:
     """One that a stream or a consumer may have, and that no other text gets."""
     plain = re.sub(r"[^\w-]+", "-", text, flags=re.ASCII).strip("-")[:100]
     return text if plain == text else f"{plain}-{crc32(text.encode()):08x}"
-
-
-LINE = NATS

@@ -10,12 +10,12 @@ from aiormq.abc import DeliveredMessage
 from aiormq.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed, DeliveryError
 from faststream.rabbit import RabbitBroker
 
-from ensue.integrations.brokers.line import BATCH, CONTENT_TYPE, WAIT, Line, Refused
+from ensue.integrations.brokers.adapter import BATCH, CONTENT_TYPE, WAIT, Adapter, Refused
 
 _LONGEST_ID, _PERSISTENT = 255, 2
 
 
-class RabbitMQ(Line):
+class RabbitMQ(Adapter):
     def build(self, options: dict[str, Any]) -> RabbitBroker:
         return RabbitBroker(self.settings.address.url, **options)
 
@@ -85,6 +85,3 @@ class RabbitMQ(Line):
         queue = await self._amqp.queue_declare(self.channel, passive=True)
         await self.check()  # what was on its way here, and so not counted, precedes this answer
         return int(queue.message_count) + self._inbox.qsize()
-
-
-LINE = RabbitMQ

@@ -7,13 +7,13 @@ from uuid import uuid4
 from faststream.redis import BinaryMessageFormatV1, RedisBroker
 from redis.exceptions import ReadOnlyError, ResponseError
 
-from ensue.integrations.brokers.line import BATCH, WAIT, Line
+from ensue.integrations.brokers.adapter import BATCH, WAIT, Adapter
 
 _FIELD = b"__data__"  # where FastStream's consumers look
-_FORGOTTEN_AFTER = 3_600_000
+_FORGOTTEN_AFTER = 3_600_000  # ms: each connection is a new consumer, so idle ones are deleted
 
 
-class Redis(Line):
+class Redis(Adapter):
     refusals = (ResponseError,)
 
     def build(self, options: dict[str, Any]) -> RedisBroker:
@@ -78,6 +78,3 @@ def _body(fields: dict[bytes, bytes]) -> bytes:
         with suppress(Exception):  # then it is kept as it came
             return BinaryMessageFormatV1.parse(body)[0] or body
     return body
-
-
-LINE = Redis
