@@ -48,7 +48,8 @@ class Ensue:
             if self._started_in != os.getpid():
                 worker.stop()  # forgets a parent process's
                 worker.start()
-                # By the time of `atexit`, executors refuse work, and the last jobs may need them.
+                # The last jobs may need executors, which refuse work by the time of `atexit`.
+                # Python has no public hook that comes before that.
                 threading._register_atexit(worker.stop)  # type: ignore[attr-defined]
                 self._started_in = os.getpid()
         except DatabaseUnavailable as error:  # the page may not need it

@@ -45,10 +45,8 @@ class _Middleware(Generic[Site]):
             raise ConfigurationError(f"path= takes a path such as /ensue/run, not {path!r}.")
         self._site, self._path, self._after_responses = site, path.rstrip("/"), after_responses
         self._token = None if token is None else Token(token)
-        settings, interval = (
-            Settings.of(**DEFAULTS | options),
-            seconds(every, "every", positive=True),
-        )
+        settings = Settings.of(**DEFAULTS | options)
+        interval = seconds(every, "every", positive=True)
         self._new_runs = partial(Runs, app._core, settings, interval)
         self._by_process: dict[int, Runs] = {}
 

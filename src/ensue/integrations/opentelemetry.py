@@ -23,6 +23,7 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
     tracer = trace.get_tracer("ensue", tracer_provider=tracer_provider)
 
     def carried(verb: str, name: str) -> dict[str, str]:
+        """The headers to store with what is being made. With a `verb`, it gets a span too."""
         headers: dict[str, str] = {}
         if not verb:
             propagate.inject(headers)
@@ -33,7 +34,7 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
                 f"{verb} {name}", None, SpanKind.PRODUCER, attributes
             ):
                 propagate.inject(headers)
-        return {name: text for name, text in headers.items() if len(text) <= _LONGEST_HEADER}
+        return {key: text for key, text in headers.items() if len(text) <= _LONGEST_HEADER}
 
     @contextmanager
     def traced(job: JobContext) -> Iterator[None]:
@@ -64,6 +65,7 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
             span.end()
             context.detach(token)
 
-    wrappers = app._core.wrappers
     tracers[:] = [carried]
+    # Outermost, and in place of the one from an earlier call.
+    wrappers = app._core.wrappers
     wrappers[:] = [traced, *(e for e in wrappers if getattr(e, "__module__", "") != __name__)]

@@ -4,8 +4,8 @@ import atexit
 import hashlib
 import logging
 import os
-from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from threading import Event, Lock, Thread
 from time import perf_counter
 
@@ -41,14 +41,15 @@ class Runs:
         self._core, self._settings, self._every = core, settings, every
         self._busy, self._closed = Lock(), Event()
         self._ask_at = 0.0
+        """When it is next worth asking the database for a turn."""
         self._pinged = False
         self._worker: Worker | None = None
         self._pid = os.getpid()
         atexit.register(self.close)
 
     @property
-    def _turns(self) -> str:
-        """Only processes that would run the same jobs take turns with each other."""
+    def _row_name(self) -> str:
+        """In ensue_meta. Only processes that would run the same jobs take turns with each other."""
         work = msgspec.json.encode(
             [sorted(self._core.handlers), self._settings.scope], order="sorted"
         )
@@ -95,11 +96,11 @@ class Runs:
             return
         self._ask_at = began + self._every
         try:
-            if wait := database.run(_turn_taker(self._turns, self._every)):
+            if wait := database.run(partial(_claim_turn, self._row_name, self._every)):
                 self._ask_at = perf_counter() + wait
                 return
-            while self._run():
-                database.run(_turn_taker(self._turns, 0))  # keeps the other processes out meanwhile
+            while self._run():  # a new turn at once keeps the other processes out
+                database.run(partial(_claim_turn, self._row_name, 0))
         except Exception as error:
             self._pinged = False
             log.warning("A run failed: %s", error, exc_info=not isinstance(error, EnsueError))
@@ -113,22 +114,21 @@ class Runs:
         return worker.attempts > 0 and not (worker.ran_dry or worker.outgrown)
 
 
-def _turn_taker(name: str, every: float) -> Callable[[Transaction], float]:
-    def wait_left(since: int | None) -> float:
-        if since is None or since < 0:  # the clock was put back
-            return 0
-        return max(microseconds(every) - since, 0) / MICROSECONDS
+def _claim_turn(name: str, every: float, tx: Transaction) -> float:
+    """Records that a run begins, or else returns how long until one may."""
+    if wait := _wait_left(every, tx.value(_SINCE_LAST, name=name)):
+        return wait
+    tx.lock("schema")  # our own row may not exist yet
+    since = tx.value(_SINCE_LAST, name=name)
+    wait = _wait_left(every, since)
+    if since is None:
+        tx.execute("INSERT INTO ensue_meta (name, value) VALUES (:name, {now})", name=name)
+    elif not wait:
+        tx.execute("UPDATE ensue_meta SET value = {now} WHERE name = :name", name=name)
+    return wait
 
-    def take(tx: Transaction) -> float:
-        """Records that a run begins, or else returns how long until one may."""
-        if wait := wait_left(tx.value(_SINCE_LAST, name=name)):
-            return wait
-        tx.lock("schema")  # our own row may not exist yet
-        since = tx.value(_SINCE_LAST, name=name)
-        if since is None:
-            tx.execute("INSERT INTO ensue_meta (name, value) VALUES (:name, {now})", name=name)
-        elif not wait_left(since):
-            tx.execute("UPDATE ensue_meta SET value = {now} WHERE name = :name", name=name)
-        return wait_left(since)
 
-    return take
+def _wait_left(every: float, since: int | None) -> float:
+    if since is None or since < 0:  # the first run, or the clock was put back
+        return 0
+    return max(microseconds(every) - since, 0) / MICROSECONDS

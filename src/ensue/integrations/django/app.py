@@ -36,7 +36,7 @@ from ensue.storage.joined import Ambient
 from ensue.worker.in_place import drain_in_place
 from ensue.worker.settings import Settings, WorkerOptions
 
-made: list["DjangoApp"] = []
+all_apps: list["DjangoApp"] = []
 django_tasks = Module()
 """Those of Django's Tasks API. They may be defined before the project's app is."""
 
@@ -45,6 +45,7 @@ class DjangoApp(App):
     """`using` is an alias in DATABASES. Calls inside `atomic()` join it by themselves."""
 
     _is_fallback = False
+    """Made as Django started, because the project seemed to have none."""
 
     def __init__(
         self,
@@ -68,7 +69,7 @@ class DjangoApp(App):
         self._core.lifespans.append(closing_async_connections)
         twins.bridges = twins.Bridges(sync_to_async, async_to_sync)
         connection_created.connect(self._guard_checkpoints)
-        made.append(self)
+        all_apps.append(self)
 
     def bridge_signal(
         self, signal: Signal, fn: Callable[..., Event | None], *, sender: Any = None
@@ -108,13 +109,13 @@ class DjangoApp(App):
     async def atransaction(self) -> AsyncIterator[None]:
         """Groups Ensue's `a…` calls. The ORM's do not join it, unless atomic() is around both."""
         database = self._django
-        block = _nested if await twins.off_loop(lambda _: database.ambient, None) else _apart
+        block = _nested if await twins.off_loop(lambda _: database.ambient, None) else _separate
         async with block(database) as shared:
             with database.joining(shared):
                 yield
 
     async def adrain(self, **options: Unpack[WorkerOptions]) -> int:
-        if await sync_to_async(lambda: self._django.is_captive)():
+        if await sync_to_async(lambda: self._django.is_unshared)():
             return await sync_to_async(self._drain)(drain_settings(options), None)
         return await super().adrain(**options)
 
@@ -122,7 +123,7 @@ class DjangoApp(App):
         return self._django
 
     def _drain(self, settings: Settings, on_error: Callable[[BaseException], object] | None) -> int:
-        if self._django.is_captive:
+        if self._django.is_unshared:
             return drain_in_place(
                 self._core, settings, async_to_sync, self._django.shield, on_error
             )
@@ -138,7 +139,7 @@ class DjangoApp(App):
 
 def _refuse_a_second(alias: str, name: str | None) -> None:
     """A worker serves one app, so the other's jobs would wait for ever."""
-    for other in made:
+    for other in all_apps:
         if other._django.alias == alias and other._is_fallback:
             raise ConfigurationError(
                 "Django did not find this DjangoApp as it started, so no worker would run its "
@@ -164,7 +165,9 @@ async def _nested(database: DjangoDatabase) -> AsyncIterator[Ambient]:
     await twins.off_loop(lambda _: stack.close(), None)
 
 
-def _apart(database: DjangoDatabase) -> AbstractAsyncContextManager[Ambient]:
+def _separate(database: DjangoDatabase) -> AbstractAsyncContextManager[Ambient]:
+    """A transaction on a thread of its own, and so on another of Django's connections."""
+
     @contextmanager
     def block() -> Iterator[Ambient]:
         with closing(database.django), database.transaction() as shared:  # its thread ends too

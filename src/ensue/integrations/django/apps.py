@@ -8,7 +8,7 @@ from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules, import_string
 
 from ensue.errors import ConfigurationError
-from ensue.integrations.django.app import DjangoApp, django_tasks, made
+from ensue.integrations.django.app import DjangoApp, all_apps, django_tasks
 from ensue.integrations.django.testing import remember_real_names
 
 
@@ -22,9 +22,9 @@ class EnsueConfig(AppConfig):
         named = getattr(settings, "ENSUE_APP", None)
         chosen = [import_string(named.strip().replace(":", "."))] if named else []
         autodiscover_modules("handlers", "tasks")
-        if not (chosen or made):
+        if not (chosen or all_apps):
             DjangoApp()._is_fallback = True
-        self.app, *others = chosen or made
+        self.app, *others = chosen or all_apps
         if others or not isinstance(self.app, DjangoApp):
             raise ConfigurationError('Name one DjangoApp in settings: ENSUE_APP = "shop.jobs.app".')
         self.app.include(django_tasks)
@@ -32,6 +32,6 @@ class EnsueConfig(AppConfig):
 
 
 def _set_up(using: str, **details: Any) -> None:
-    for app in made:
+    for app in all_apps:
         if app._django.alias == using:
             app._django.after_migrate(flushed="plan" not in details)

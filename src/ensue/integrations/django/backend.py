@@ -73,8 +73,11 @@ class EnsueBackend(_backends.BaseTaskBackend):  # type: ignore[misc, name-define
         log = app.jobs.log(job.id)
         starts = [line for line in log if line.kind == "started"]
         result = self._result(
-            *(task, str(job.id), _STATUSES.get(job.state, "READY")),
-            *(job.args["args"], job.args["kwargs"]),
+            task,
+            str(job.id),
+            _STATUSES.get(job.state, "READY"),
+            job.args["args"],
+            job.args["kwargs"],
             enqueued_at=job.created_at,
             started_at=starts[0].time if starts else None,
             last_attempted_at=starts[-1].time if starts else None,
@@ -90,7 +93,7 @@ class EnsueBackend(_backends.BaseTaskBackend):  # type: ignore[misc, name-define
         result = self._result(task, str(job.id), "RUNNING", args, kwargs, started_at=now)
         result.worker_ids.extend([job._run.claim.runner] * job.attempt)
         _signals.task_started.send(type(self), task_result=result)
-        context = [_base.TaskContext(task_result=result)] * task.takes_context
+        context = [_base.TaskContext(task_result=result)] if task.takes_context else []
         try:
             value = task.call(*context, *args, **kwargs)
         except BaseException:

@@ -1,4 +1,7 @@
-"""Django's connections and transactions, in the shapes that the engine takes."""
+"""Django's connections and transactions, in the shapes that the engine takes.
+
+Here `django` is one of `django.db.connections`, and its `connection` is the driver's.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -38,6 +41,7 @@ def pool_for(django: Any) -> Pool:
 
 def _connector(django: Any) -> Callable[[], Any]:
     params = django.get_connection_params()
+    # These convert values for the ORM, and we read them as the driver gives them.
     for adaptation in ("cursor_factory", "context", "prepare_threshold", "conv"):
         params.pop(adaptation, None)
     role = django.settings_dict["OPTIONS"].get("assume_role")
@@ -53,6 +57,7 @@ def _connector(django: Any) -> Callable[[], Any]:
 
 
 def lent(pool: Pool, django: Any) -> Connection:
+    """Django's connection, as a SQLAlchemy one."""
     django.cursor().close()  # connects, unless a test runner forbids it
     raw = django.connection
     return dressed(pool.engine, raw, driver_of(raw))  # type: ignore[arg-type]

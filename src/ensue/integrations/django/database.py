@@ -34,7 +34,8 @@ class DjangoDatabase(Database):
         super().__init__(None, migrate=migrate)
         self.alias = alias
         self._place: object = None
-        self._introduced: Pool | None = None
+        """The name, host and port that the pool was made for."""
+        self._has_connected: Pool | None = None
 
     @property
     def django(self) -> Any:
@@ -76,7 +77,7 @@ class DjangoDatabase(Database):
         return is_testing()
 
     @property
-    def is_captive(self) -> bool:
+    def is_unshared(self) -> bool:
         """Whether no other connection could see what is written here, as in a TestCase."""
         return self._in_memory or (self.django.in_atomic_block and is_testing())
 
@@ -107,17 +108,18 @@ class DjangoDatabase(Database):
         with transaction.atomic(self.alias) if self.django.autocommit else nullcontext():
             self._set_up_for(within)
             result = work(within)
-        if self.is_captive:  # where nothing will ever commit
+        if self.is_unshared:  # where nothing will ever commit
             self._committed(within)
         return result
 
     def _set_up_for(self, within: Ambient) -> None:
         if self._prepared_revision == self._revision:
             return
-        if self.is_captive or within.blocks_other_connections:
-            if within.dialect.name == "mysql" and self._introduced is not self.pool:
-                self._introduced = self.pool
-                self.pool.run(lambda tx: None, atomic=False)  # its dialect has things to ask
+        if self.is_unshared or within.blocks_other_connections:
+            if within.dialect.name == "mysql" and self._has_connected is not self.pool:
+                self._has_connected = self.pool
+                # The dialect learns about the server from a first connection of ours.
+                self.pool.run(lambda tx: None, atomic=False)
                 self.pool.close()
             for step in self._set_up():  # not remembered: it may be rolled back
                 step(within)
@@ -126,6 +128,7 @@ class DjangoDatabase(Database):
 
     @contextmanager
     def _on_our_own(self) -> Iterator[None]:
+        """Around each use of our own pool, so that it keeps a test runner's rules."""
         pool = self.pool
         if not is_testing():
             yield
@@ -147,7 +150,7 @@ class DjangoDatabase(Database):
 
     def migrate(self) -> bool:
         _refuse_on_a_loop()
-        if self.is_captive:
+        if self.is_unshared:
             with transaction.atomic(self.alias):
                 return migrations.migrate(Within(self.pool, self.django))
         with self._on_our_own():

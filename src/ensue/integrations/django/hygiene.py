@@ -15,6 +15,7 @@ from ensue.jobs.retry import Snooze
 from ensue.storage.database import Database
 
 _TRUSTED_FOR = 0.005
+"""Seconds after a check in which a connection is not pinged again."""
 _EXTRA_AGE = 1.0
 """Seconds. With CONN_MAX_AGE at its default, every job would otherwise connect anew."""
 
@@ -52,7 +53,7 @@ def around_job(database: Database, job: JobContext) -> Iterator[None]:
     handler = job._run.handler
     if handler.is_async:  # its queries run on this one thread, after what is sent now
         SyncToAsync.single_thread_executor.submit(freshen)
-    elif not handler.transactional:  # which is seen to as its transaction begins and ends
+    elif not handler.transactional:  # DjangoDatabase.begin does it for those
         freshen()
     try:
         yield
@@ -65,7 +66,7 @@ def around_job(database: Database, job: JobContext) -> Iterator[None]:
 
 
 def _snooze_if_away(database: Database) -> None:
-    """An outage uses no attempt. A handler that only broke its own connection must."""
+    """An outage costs the job no attempt. Breaking only its own connection does."""
     if not database.pool.dialect.one_writer:
         try:
             database.pool.run(lambda tx: tx.rows("SELECT 1"), atomic=False)

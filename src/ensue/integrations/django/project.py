@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import django
 from django.apps import apps
 
-from ensue.integrations.django.app import made
+from ensue.integrations.django.app import all_apps
 
 if not apps.ready:
     django.setup()
 
 app = apps.get_app_config("ensue").app  # type: ignore[attr-defined]
-using = SimpleNamespace(**{each._django.alias: each for each in [*made, app]})
+using = SimpleNamespace(**{each._django.alias: each for each in [*all_apps, app]})
+"""Each app under its alias, so that `--app` can name it as `using.ALIAS`."""

@@ -1,5 +1,6 @@
 """`manage.py ensue …` is the `ensue` command, for the project's app."""
 
+import sys
 from argparse import REMAINDER, ArgumentParser
 from contextlib import redirect_stdout
 from typing import Any
@@ -24,7 +25,7 @@ class Command(BaseCommand):
 
     def handle(self, *_: Any, **options: Any) -> None:
         try:
-            with redirect_stdout(self.stdout._out):
+            with redirect_stdout(options.get("stdout") or sys.stdout):
                 _run(options["using"], options["arguments"])
         except SystemExit as ending:
             if ending.code:
