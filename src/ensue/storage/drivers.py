@@ -1,18 +1,17 @@
 """A caller's driver connection, dressed as SQLAlchemy's so that one piece of code serves both."""
 
-import re
 import sqlite3
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.util import await_only
 
 from ensue.errors import ConfigurationError
+from ensue.storage.async_drivers import AwaitingCursor, ask_asyncpg, ask_psycopg
 
-_PLACEHOLDER = re.compile(r"%\(([^)]+)\)s|%%")
+_IN_TRANSACTION = 1568  # MySQL's ER_CANT_CHANGE_TX_CHARACTERISTICS
 
 
 class Driver(NamedTuple):
@@ -43,13 +42,13 @@ def driver_of(raw: Any) -> Driver | None:
         cursor = partial(kind, raw, row_factory=psycopg.rows.tuple_row)
         return Driver(
             "postgresql",
-            (lambda: _Awaiting(partial(_ask_psycopg, cursor))) if is_async else cursor,
+            (lambda: AwaitingCursor(partial(ask_psycopg, cursor))) if is_async else cursor,
             lambda: raw.autocommit and not raw.info.transaction_status,
             psycopg.Error,
             is_async,
         )
     if is_a("asyncpg", "Connection"):  # which a pool's proxy passes for too
-        cursor = partial(_Awaiting, partial(_ask_asyncpg, raw))
+        cursor = partial(AwaitingCursor, partial(ask_asyncpg, raw))
         error = sys.modules["asyncpg"].PostgresError
         return Driver(
             "postgresql", cursor, lambda: not raw.is_in_transaction(), error, is_async=True
@@ -104,63 +103,7 @@ def _mysql_autocommits(raw: Any, cursor: Callable[[], Any]) -> bool:
         with cursor() as probe:
             probe.execute("SET TRANSACTION READ WRITE")
     except raw.OperationalError as error:
-        if error.args[0] == 1568:
+        if error.args[0] == _IN_TRANSACTION:
             return False
         raise
     return True
-
-
-Answer = tuple[Any, list[Any], int]
-"""A description of the columns, the rows, and how many were matched."""
-
-
-class _Awaiting:
-    """A cursor over an async driver. It works inside `greenlet_spawn`."""
-
-    def __init__(self, ask: Callable[[str, Mapping[str, Any]], Any]) -> None:
-        self._ask = ask
-        self.description, self._rows, self.rowcount = None, list[Any](), -1
-
-    def execute(self, sql: str, params: Mapping[str, Any] | None = None) -> None:
-        self.description, self._rows, self.rowcount = await_only(self._ask(sql, params or {}))
-
-    def executemany(self, sql: str, many: Iterable[Mapping[str, Any]]) -> None:
-        counts = []
-        for params in many:
-            self.execute(sql, params)
-            counts.append(self.rowcount)
-        self.rowcount = sum(counts)
-
-    def fetchall(self) -> list[Any]:
-        return self.fetchmany(len(self._rows))
-
-    def fetchmany(self, size: int = 1) -> list[Any]:
-        taken, self._rows = self._rows[:size], self._rows[size:]
-        return taken
-
-    def fetchone(self) -> Any:
-        return next(iter(self.fetchmany()), None)
-
-    def close(self) -> None:
-        self._rows = []
-
-
-async def _ask_psycopg(new_cursor: Callable[[], Any], sql: str, params: Any) -> Answer:
-    async with new_cursor() as cursor:
-        await cursor.execute(sql, params, prepare=False)  # it may be behind a pooler
-        rows = await cursor.fetchall() if cursor.description else []
-        return cursor.description, rows, cursor.rowcount
-
-
-async def _ask_asyncpg(raw: Any, sql: str, params: Mapping[str, Any]) -> Answer:
-    places: dict[str, int] = {}
-
-    def numbered(found: re.Match[str]) -> str:
-        return f"${places.setdefault(found[1], len(places) + 1)}" if found[1] else "%"
-
-    # Unnamed, so that it also works behind a pooler.
-    statement = await raw.prepare(_PLACEHOLDER.sub(numbered, sql), name="")
-    rows = await statement.fetch(*(params[name] for name in places))
-    columns = [(each.name, each.type.oid, *[None] * 5) for each in statement.get_attributes()]
-    count = statement.get_statusmsg().rpartition(" ")[2]
-    return columns or None, list(map(tuple, rows)), int(count) if count.isdigit() else -1
