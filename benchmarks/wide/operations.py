@@ -1,0 +1,153 @@
+"""The table. Reads come first, so that they see the database as it was seeded."""
+
+from ensue.doctor import diagnose
+
+from . import preparations as given
+from .caller import caller
+from .calls import Call, Slots
+from .calls import Operation as Op
+from .seeding import TOMORROW
+from .shop import Basket, Delivery, Sales, app, report, wait
+
+it = Slots()
+jobs, queues, events, subscriptions = app.jobs, app.queues, app.events, app.subscriptions
+sagas, projections, schedules, actions = app.sagas, app.projections, app.schedules, app.actions
+OWN = Call(caller.begin)
+CONFIRMED = "after=[1000000000]&changed=0"
+
+# fmt: off
+READS = [
+    Op("help", cli="--help"),
+    Op("status", Call(app.status), cli="status", web="/"),
+    Op("doctor", Call(diagnose, app), cli="doctor"),
+    Op("health", web="/health?patience=10m"),
+    Op("metrics", web="/metrics"),
+    Op("migrate, up to date", Call(app.migrate), cli="migrate"),
+    Op("flow map", Call(app.flow_map), cli="map", web="/map"),
+    Op("hooks", Call(app.hooks.catalogue), cli="hooks"),
+    Op("wordpress plugin", cli="wordpress plugin"),
+    Op("queues paused", Call(queues.paused), cli="queues list"),
+    Op("jobs get", Call(jobs.get, it.done), cli="jobs show {done}", web="/jobs/{done}"),
+    Op("jobs log", Call(jobs.log, it.dead), cli="jobs log {dead}"),
+    Op("jobs wait, finished", Call(jobs.wait, it.done)),
+    Op("jobs list", Call(jobs.list), cli="jobs list", web="/jobs"),
+    Op("jobs list, dead", Call(jobs.list, state="dead"), web="/jobs?state=dead"),
+    Op("jobs search", Call(jobs.list, search="out of stock", limit=10),
+       cli="jobs list --search stock --limit 10", web="/jobs?search=stock"),
+    Op("jobs count", Call(jobs.count)),
+    Op("jobs choose", Call(jobs.choose, "retry"), web="/jobs/all/retry?state=dead"),
+    Op("jobs batch", Call(jobs.batch, it.batch), web="/batches"),
+    Op("dead letters", web="/dead"),
+    Op("events get", Call(events.get, it.event), cli="events show {event}", web="/events/{event}"),
+    Op("events list", Call(events.list), cli="events list", web="/events"),
+    Op("events count", Call(events.count)),
+    Op("events trace", Call(events.trace, it.event), cli="trace {event}"),
+    Op("subscriptions list", Call(subscriptions.list),
+       cli="subscriptions list", web="/subscriptions"),
+    Op("load", Call(app.load, Basket, "0"), web="/stream?stream={stream}"),
+    Op("load, a past version", Call(app.aggregates.load, Basket, "0", version=10)),
+    Op("aggregates version", Call(app.aggregates.version, Basket, "0"), web="/streams"),
+    Op("sagas get", Call(sagas.get, Delivery, "0"),
+       cli="sagas show Delivery 0", web="/sagas/{saga}"),
+    Op("sagas list", Call(sagas.list), cli="sagas list", web="/sagas"),
+    Op("sagas count", Call(sagas.count)),
+    Op("sagas history", Call(sagas.history, Delivery, "0")),
+    Op("projections list", Call(projections.list), cli="projections list", web="/projections"),
+    Op("projections get", Call(projections.get, Sales), cli="projections show Sales"),
+    Op("projections wait, current", Call(projections.wait, Sales, 60)),
+    Op("projections rebuild", Call(projections.rebuild, Sales),
+       cli="projections rebuild Sales --yes"),
+    Op("schedules get", Call(schedules.get, "daily-0"),
+       cli="schedules show daily-0", web="/schedule?name=daily-0"),
+    Op("schedules list", Call(schedules.list), cli="schedules list", web="/schedules"),
+    Op("actions has", Call(actions.has_scheduled, "restock", it.args)),
+    Op("actions next", Call(actions.next_scheduled, "restock")),
+    Op("actions get", Call(actions.get_scheduled, "restock")),
+]
+
+CHANGES = [
+    Op("drain many", Call(app.drain, names=["work"]), given.runnable_jobs,
+       "worker --burst --name work"),
+    Op("start a worker, run a job, stop",
+       Call(jobs.wait, it.job, 60, inside=Call(app.worker, names=["work"])), given.runnable_job,
+       "jobs run {job}"),
+    Op("sagas resume", Call(sagas.resume, Delivery, it.key), given.stuck_saga,
+       "sagas resume Delivery {key}", "POST /sagas/{saga}/resume"),
+    Op("sagas abort", Call(sagas.abort, Delivery, it.key), given.running_saga,
+       "sagas abort Delivery {key}", "POST /sagas/{saga}/abort"),
+    Op("sagas give up", Call(sagas.abort, Delivery, it.key), given.stuck_compensation,
+       web="POST /sagas/{saga}/give-up?job={job}"),
+    Op("projections resume", Call(projections.resume, "Fragile"), given.stopped_projection,
+       "projections resume Fragile", "POST /projections/resume?name=Fragile"),
+    Op("projections remove", Call(projections.remove, "Ledger"), given.former_release,
+       "projections remove Ledger --yes"),
+    Op("subscriptions replay", Call(subscriptions.replay, "audit"), given.new_subscription,
+       "subscriptions replay audit --yes"),
+    Op("subscriptions remove", Call(subscriptions.remove, "audit"), given.waiting_deliveries,
+       "subscriptions remove audit --yes"),
+    Op("jobs retry", Call(jobs.retry, it.job), given.dead_job,
+       "jobs retry {job}", "POST /jobs/{job}/retry"),
+    Op("jobs run now", Call(jobs.retry, it.job), given.delayed_job, web="POST /jobs/{job}/run"),
+    Op("jobs cancel", Call(jobs.cancel, it.job), given.waiting_job,
+       "jobs cancel {job}", "POST /jobs/{job}/cancel"),
+    Op("jobs delete", Call(jobs.delete, it.job), given.waiting_job,
+       "jobs delete {job}", "POST /jobs/{job}/delete"),
+    Op("jobs delete many, waiting", Call(jobs.change, "delete", it.ids), given.waiting_jobs,
+       web="POST /jobs/chosen/delete {ticked}"),
+    Op("jobs retry all", Call(jobs.retry_all, group=it.group), given.dead_jobs,
+       "jobs retry --group {group} --yes", "POST /jobs/all/retry?group={group} " + CONFIRMED),
+    Op("jobs cancel all", Call(jobs.cancel_all, group=it.group), given.waiting_jobs,
+       web="POST /jobs/all/cancel?group={group} " + CONFIRMED),
+    Op("jobs delete all", Call(jobs.delete_all, group=it.group), given.cancelled_jobs,
+       web="POST /jobs/all/delete?group={group} " + CONFIRMED),
+    Op("clean", Call(app.clean), given.expired_jobs, "clean"),
+    Op("queues pause", Call(queues.pause, "mail"), given.open_queue,
+       "queues pause mail", "POST /queues/pause?name=mail"),
+    Op("queues resume", Call(queues.resume, "mail"), given.paused_queue,
+       "queues resume mail", "POST /queues/resume?name=mail"),
+    Op("schedules pause", Call(schedules.pause, it.key), given.schedule,
+       "schedules pause {key}", "POST /schedule/pause?name={key}"),
+    Op("schedules resume", Call(schedules.resume, it.key), given.paused_schedule,
+       "schedules resume {key}", "POST /schedule/resume?name={key}"),
+    Op("schedules run now", Call(schedules.run_now, it.key), given.schedule,
+       "schedules run {key}", "POST /schedule/run?name={key}"),
+    Op("schedules remove", Call(schedules.remove, it.key), given.schedule,
+       "schedules remove {key}"),
+    Op("actions unschedule", Call(actions.unschedule, it.key), given.action),
+    Op("actions unschedule all", Call(actions.unschedule_all, it.key), given.actions),
+]
+
+ADDITIONS = [
+    Op("enqueue", Call(wait.enqueue, it.lines), cli="jobs enqueue wait {json}"),
+    Op("enqueue, delayed", Call(wait.enqueue, it.lines, using={"delay": 3600})),
+    Op("enqueue, unique", Call(wait.enqueue, it.lines, using={"unique": it.key}), given.new_key),
+    Op("enqueue, serial", Call(wait.enqueue, it.lines, using={"serial": "one"})),
+    Op("enqueue, debounced", Call(wait.enqueue, it.lines, using={"debounce": it.key, "delay": 600}),
+       given.new_key),
+    Op("enqueue, tx=", Call(wait.enqueue, it.lines, using={"tx": it.tx}, inside=OWN)),
+    Op("enqueue, in a transaction", Call(wait.enqueue, it.lines, inside=Call(app.transaction))),
+    Op("enqueue many", Call(wait.enqueue_many, it.items)),
+    Op("enqueue many, unique", Call(wait.enqueue_many, it.items, using={"unique": True}),
+       given.new_items),
+    Op("enqueue batch", Call(wait.enqueue_batch, it.items, then=report)),
+    Op("publish", Call(app.publish, it.placed)),
+    Op("publish, with a key", Call(app.publish, it.placed, idempotency_key=it.key), given.new_key),
+    Op("publish, tx=", Call(app.publish, it.placed, tx=it.tx, inside=OWN)),
+    Op("publish many", Call(app.publish_many, it.views)),
+    Op("send", Call(app.send, it.charge)),
+    Op("execute", Call(app.execute, it.charge)),
+    Op("execute, with a key", Call(app.execute, it.charge, idempotency_key=it.key), given.new_key),
+    Op("execute, on an aggregate", Call(app.execute, it.fill)),
+    Op("schedules set", Call(schedules.set, it.key, wait, args=it.args, cron="0 3 1 1 *"),
+       given.new_key),
+    Op("actions enqueue", Call(actions.enqueue_async, "restock", it.args)),
+    Op("actions single, unique",
+       Call(actions.schedule_single, TOMORROW, "restock", it.args, group=it.key, unique=True),
+       given.new_key),
+    Op("actions recurring", Call(actions.schedule_recurring, TOMORROW, 3600, "restock", it.args)),
+    Op("actions cron", Call(actions.schedule_cron, TOMORROW, "0 3 * * *", "restock", it.args)),
+    Op("close", Call(app.close), given.connected),
+]
+# fmt: on
+
+OPERATIONS = READS + CHANGES + ADDITIONS
