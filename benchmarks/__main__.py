@@ -38,11 +38,13 @@ def main():
         @cache
         def seeded(seed, backend):
             url = stack.enter_context(database(servers.get(backend)))
-            seed(url, scale)
+            stack.enter_context(seed(url, scale) or nullcontext())
             return url
 
         def database_for(each):
-            """A fresh one, unless the contender has a `seed`: that is read only, and so kept."""
+            """A fresh one, unless the contender has a `seed`. That is kept for every run, and so
+            is any connection that the seed returns.
+            """
             if seed := getattr(each.contender, "seed", None):
                 return nullcontext(seeded(seed, each.backend))
             return database(servers.get(each.backend))

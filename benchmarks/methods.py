@@ -35,13 +35,15 @@ def bulk(contender, url, scale):
 @figure(RATE)
 def drain(contender, url, scale):
     """Handler runs, from the worker's start until the database shows every job finished."""
-    with _drained(contender, url, int(contender.backlog * scale)) as (_, rate):
+    fill(contender, url, count := int(contender.backlog * scale))
+    with drained(contender, url, count) as (_, rate):
         return rate
 
 
 @figure("{:.0f} MB")
 def peak_memory(contender, url, scale):
-    with _drained(contender, url, int(1_000_000 * scale)) as (worker, _):
+    fill(contender, url, count := int(1_000_000 * scale))
+    with drained(contender, url, count) as ([worker], _):
         # Unlike getrusage, Linux resets this mark at exec, so it leaves out the parent.
         status = Path(f"/proc/{worker.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024 / 1e6
@@ -62,7 +64,7 @@ def p50_latency(contender, url, scale):
 def idle_cpu(contender, url, scale):
     """As a share of one core."""
     in_fresh_process(roles.install, contender, url)
-    with _working(contender, url) as (worker, receive):
+    with _working(contender, url) as ([worker], receive):
         receive()
         time.sleep(3)
         return psutil.Process(worker.pid).cpu_percent(interval=10 * scale)
@@ -73,12 +75,52 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def fill(contender, url, count):
+    in_fresh_process(roles.fill, contender, url, count)
+    # Do now what autovacuum would within a minute. Without it pgqueuer is a third slower.
+    if url.startswith("postgresql"):
+        with autocommit_engine(url).connect() as database:
+            database.execute(text("ANALYZE"))
+
+
 @contextmanager
-def _working(contender, url, report_latency=False):
-    """Yield a worker process, and a function that receives what it reports."""
+def drained(contender, url, count, processes=1):
+    """Yield workers that have just finished `count` items, and their handler runs per second."""
+    runs = count * contender.runs_per_item
+    probes = [text(probe) for probe in contender.unfinished]
+    with contender.beside(url), autocommit_engine(url).connect() as database:
+        earlier = {"earlier": database.scalar(text(contender.earlier))}
+        with _working(contender, url, processes) as (workers, receive):
+            started = receive()
+            while not (ended := _time_if_finished(database, probes, earlier)):
+                alive = all(worker.is_alive() for worker in workers)
+                if not alive or time.monotonic() > started + PATIENCE:
+                    raise RuntimeError(f"{contender.label}: the worker did not finish")
+                time.sleep(0.01)
+            if contender.succeeded:
+                found = database.scalar(text(contender.succeeded), earlier)
+                if found != runs:
+                    raise RuntimeError(f"{contender.label}: {found} of {runs} jobs succeeded")
+            yield workers, runs / (ended - started)
+
+
+def _time_if_finished(database, probes, parameters):
+    """A query sees the database as of its start, however many deleted rows it then wades past."""
+    for probe in probes:
+        asked = time.monotonic()
+        if database.execute(probe, parameters).all():
+            return None
+    return asked
+
+
+@contextmanager
+def _working(contender, url, processes=1, report_latency=False):
+    """Yield worker processes that start together, and a function that receives their reports."""
     reader, writer = SPAWN.Pipe(duplex=False)
-    worker = SPAWN.Process(target=roles.work, args=(contender, url, writer, report_latency))
-    worker.start()
+    arguments = contender, url, writer, SPAWN.Barrier(processes), report_latency
+    workers = [SPAWN.Process(target=roles.work, args=arguments) for _ in range(processes)]
+    for worker in workers:
+        worker.start()
     writer.close()
 
     def receive():
@@ -87,38 +129,9 @@ def _working(contender, url, report_latency=False):
         return reader.recv()
 
     try:
-        yield worker, receive
+        yield workers, receive
     finally:
-        worker.kill()
-        worker.join()
+        for worker in workers:
+            worker.kill()
+            worker.join()
         reader.close()
-
-
-@contextmanager
-def _drained(contender, url, count):
-    """Yield a worker that has just finished `count` items, and its handler runs per second."""
-    in_fresh_process(roles.fill, contender, url, count)
-    _analyze(url)
-    runs = count * contender.runs_per_item
-    probes = [text(probe) for probe in contender.unfinished]
-    with (
-        contender.beside(url),
-        autocommit_engine(url).connect() as database,
-        _working(contender, url) as (worker, receive),
-    ):
-        started = receive()
-        while any(database.execute(probe).all() for probe in probes):
-            if not worker.is_alive() or time.monotonic() > started + PATIENCE:
-                raise RuntimeError(f"{contender.label}: the worker did not finish")
-            time.sleep(0.01)
-        seconds = time.monotonic() - started
-        if contender.succeeded and (found := database.scalar(text(contender.succeeded))) != runs:
-            raise RuntimeError(f"{contender.label}: {found} of {runs} jobs succeeded")
-        yield worker, runs / seconds
-
-
-def _analyze(url):
-    """Do now what autovacuum would within a minute. Without it pgqueuer is a third slower."""
-    if url.startswith("postgresql"):
-        with autocommit_engine(url).connect() as database:
-            database.execute(text("ANALYZE"))

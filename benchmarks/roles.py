@@ -36,11 +36,12 @@ def put_now_and_then(contender, url, count):
     contender(url, _do_nothing).put_each(stamped_payloads())
 
 
-def work(contender, url, pipe, report_latency):
+def work(contender, url, pipe, together, report_latency):
     def report(payload):
         pipe.send(time.monotonic() - float(payload))
 
     queue = contender(url, report if report_latency else _do_nothing)
+    together.wait()
     pipe.send(time.monotonic())
     queue.work()
 

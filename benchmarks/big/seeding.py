@@ -1,22 +1,20 @@
-"""Fills a database in SQL, with altered copies of a few rows that the library made."""
+"""A large database with some of everything, for the dashboard."""
 
 import logging
-import time
 from contextlib import closing
 from functools import partial
 from itertools import accumulate
 
-from sqlalchemy import BigInteger, Column, MetaData, String, Table, case, cast, func, literal, text
+from sqlalchemy import BigInteger, String, case, cast, func, text
 
 from benchmarks.contenders.aggregates import Deposit
 from benchmarks.contenders.sagas import Requested, StepDone
 from ensue.commands import streams
 from ensue.jobs import tallies
 from ensue.jobs.enqueue import LANE_SEPARATOR
-from ensue.storage.schema import metadata
-from tests.support.databases import autocommit_engine
 
 from . import shop
+from .copying import HOUR, PAST, SECOND, copying, joined, scattered
 
 FINISHED, EVENTS, SAGAS, SCHEDULES = 2_000_000, 1_000_000, 50_000, 20_000
 READY, SCHEDULED, BLOCKED = 350_000, 120_000, 30_000
@@ -32,29 +30,17 @@ ERRORS = (
     "ZeroDivisionError: division by zero",
 )
 
-SECOND = 1_000_000
-HOUR = 3600 * SECOND
-PAST = 5 * 24 * HOUR
 FIRST_JOB = 1000
 PER_DEATH, PER_BATCH = 500, 100
 STREAMS = 20_000
-CHUNK = 20_000
-NUMBERS = Table(
-    "numbers", MetaData(), Column("n", BigInteger, primary_key=True, autoincrement=False)
-)
 
 
 def seed(url, scale):
     logging.getLogger("ensue").setLevel(logging.CRITICAL)  # One of the originals has to die.
     _make_originals(url)
-    with autocommit_engine(url).connect() as database:
-        NUMBERS.create(database)
-        database.execute(NUMBERS.insert().values([(n,) for n in range(CHUNK)]))
-        copier = Copier(database, scale)
+    with copying(url, scale) as copier:
         for fill in (_history, _dead_letters, _backlog, _events, _sagas, _schedules, _tallies):
             fill(copier)
-        NUMBERS.drop(database)
-        _tidy(database)
     app, _ = shop.build(url)
     with closing(app):
         _snapshots(app)
@@ -94,37 +80,12 @@ def _make_originals(url):
         app.schedules.set("digest", task, args=(1, NOTE), cron="0 3 * * *")
 
 
-class Copier:
-    def __init__(self, database, scale):
-        self.database, self.scale, self.now = database, scale, time.time_ns() // 1000
-
-    def scaled(self, count):
-        return int(count * self.scale)
-
-    def when(self, n, count):
-        """Spreads `count` rows over the past, in order."""
-        return self.now - PAST + n * (PAST // self.scaled(count))
-
-    def copy(self, name, original, count, changes):
-        """Copies the first row that matches `original`. `changes(n)` is SQL for the nth copy."""
-        table, count = metadata.tables[name], self.scaled(count)
-        first = table.select().where(text(original)).order_by(*table.primary_key).limit(1)
-        row = self.database.execute(first).mappings().one()
-        kept = {key: value for key, value in row.items() if key != "id"}
-        for done in range(0, count, CHUNK):
-            values = kept | changes(NUMBERS.c.n + done)
-            values = {key: _sql(value) for key, value in values.items() if value is not None}
-            rows = NUMBERS.select().with_only_columns(*values.values())
-            rows = rows.where(NUMBERS.c.n < count - done).order_by(NUMBERS.c.n)
-            self.database.execute(table.insert().from_select(list(values), rows))
-
-
 def _history(copier):
     """A quarter are deliveries, and each of those enqueued the job after it."""
 
     def changes(n):
         at, delivery = copier.when(n, FINISHED), n % 4 == 0
-        started = at + _scattered(n) * 20
+        started = at + scattered(n) * 20
         job, cancelled = _job(n, at), n % 100 == 50
         return job | {
             "id": _finished_id(n),
@@ -176,7 +137,7 @@ def _backlog(copier):
         return _live(job) | {"id": first + n}
 
     def scheduled(n):
-        due = copier.now + 12 * HOUR + _scattered(n) * 60 * SECOND
+        due = copier.now + 12 * HOUR + scattered(n) * 60 * SECOND
         return waiting(n) | {"state": "scheduled", "run_at": due, "wake_at": due}
 
     def blocked(n):
@@ -200,13 +161,13 @@ def _events(copier):
     def changes(n):
         placed, deposited, nth = n % 2 == 0, n % 4 == 3, n // 4
         long = deposited & (nth % 5 == 0)
-        deposit = _text('{"amount":1,"note":"', NOTE, n, '"}')
+        deposit = joined('{"amount":1,"note":"', NOTE, n, '"}')
         return {
             "id": last_id + 1 + n,
             "position": last_position + 1 + n,
             "name": case((placed, "OrderPlaced"), (deposited, "Deposited"), else_="PageViewed"),
             "payload": case((deposited, deposit), else_=_payload(n * 2)),
-            "stream": case((long, LONG_STREAM), (deposited, _text("Account:", nth % STREAMS))),
+            "stream": case((long, LONG_STREAM), (deposited, joined("Account:", nth % STREAMS))),
             "version": case((long, nth // 5 + 1), (deposited, nth // STREAMS + 1)),
             "deliveries": case((placed, cast(cast(_finished_id(n * 2), BigInteger), String))),
             "created_at": copier.when(n, EVENTS),
@@ -221,7 +182,7 @@ def _events(copier):
 def _sagas(copier):
     def instance(n):
         at = copier.when(n, SAGAS)
-        return {"saga_key": _text("Flow:", n + 10), "created_at": at, "updated_at": at}
+        return {"saga_key": joined("Flow:", n + 10), "created_at": at, "updated_at": at}
 
     def line(n):
         return {"saga_key": instance(n)["saga_key"], "logged_at": copier.when(n, SAGAS)}
@@ -236,8 +197,8 @@ def _sagas(copier):
 
 def _schedules(copier):
     def changes(n):
-        due = copier.now + 12 * HOUR + _scattered(n) * SECOND
-        return {"name": _text("digest-", n), "payload": _payload(n), "due_at": due, "wake_at": due}
+        due = copier.now + 12 * HOUR + scattered(n) * SECOND
+        return {"name": joined("digest-", n), "payload": _payload(n), "due_at": due, "wake_at": due}
 
     copier.copy("ensue_schedules", "name = 'digest'", SCHEDULES, changes)
 
@@ -247,32 +208,21 @@ def _tallies(copier):
 
     def changes(n):
         slot = copier.now - copier.now % tallies.STEP - n * tallies.STEP
-        counts = {"succeeded": 30 + _scattered(n) % 30, "failed": n % 3, "waited": _scattered(n)}
-        return {"tally_key": _text(slot, " "), "slot": slot, **counts}
+        counts = {"succeeded": 30 + scattered(n) % 30, "failed": n % 3, "waited": scattered(n)}
+        return {"tally_key": joined(slot, " "), "slot": slot, **counts}
 
     copier.copy("ensue_tallies", "name = ''", tallies.DAY // tallies.STEP, changes)
 
 
-def _tidy(database):
-    """Moves sequences past the copies, and does now what the server soon would by itself."""
-    if database.dialect.name == "postgresql":
-        for table in ("ensue_jobs", "ensue_events", "ensue_batches"):
-            sequence = f"pg_get_serial_sequence('{table}', 'id')"
-            database.execute(text(f"SELECT setval({sequence}, max(id)) FROM {table}"))
-        database.execute(text("VACUUM ANALYZE"))
-    elif database.dialect.name == "mysql":
-        database.execute(text(f"ANALYZE TABLE {', '.join(metadata.tables)}"))
-
-
 def _job(n, at, kind=None):
     """Each task is half as common as the one two places before it."""
-    draw = _scattered(n if kind is None else kind)
+    draw = scattered(n if kind is None else kind)
     bounds = list(accumulate(0.7**rank for rank in range(len(shop.TASKS))))
     ranks = [draw < round(10_007 * bound / bounds[-1]) for bound in bounds]
     return {
         "name": case(*zip(ranks, shop.TASKS, strict=True)),
         "queue": case(*zip(ranks, map(shop.queue_of, shop.TASKS), strict=True)),
-        "group_name": case((n % 3 == 0, _text("tenant-", n % 200))),
+        "group_name": case((n % 3 == 0, joined("tenant-", n % 200))),
         "payload": _payload(n),
         "created_at": at,
         "run_at": at,
@@ -280,7 +230,7 @@ def _job(n, at, kind=None):
 
 
 def _live(job):
-    lane = _text(job["name"], LANE_SEPARATOR, job["queue"])
+    lane = joined(job["name"], LANE_SEPARATOR, job["queue"])
     return job | {"lane": lane, "size": func.length(job["payload"])}
 
 
@@ -289,21 +239,8 @@ def _finished_id(n):
 
 
 def _payload(n):
-    return _text('{"order":', n, ',"note":"', NOTE, _scattered(n), '"}')
-
-
-def _scattered(n):
-    return n * 7919 % 10_007
+    return joined('{"order":', n, ',"note":"', NOTE, scattered(n), '"}')
 
 
 def _pick(n, choices):
     return case(dict(enumerate(choices)), value=n % len(choices))
-
-
-def _text(*parts):
-    first, *rest = (literal(p) if isinstance(p, str) else cast(p, String) for p in parts)
-    return sum(rest, first)
-
-
-def _sql(value):
-    return literal(value) if isinstance(value, int | str) else value

@@ -7,7 +7,8 @@ class Contender:
     """Made in the measured process as `Contender(url, handler)`, before the clock starts.
 
     It has `install()`, `put_each(payloads)`, `put_batches(lists_of_payloads)`, and `work()`,
-    which calls `handler(payload)` for each job until the process is killed.
+    which calls `handler(payload)` for each job until the process is killed. An async one also has
+    `run_loop(coroutine)`, and `producer()`, an async context manager that gives `put(payload)`.
     """
 
     label: str
@@ -18,5 +19,10 @@ class Contender:
     unfinished: tuple[str, ...] = ()
     # A query that counts successful handler runs, if the contender keeps any record of them.
     succeeded: str | None = None
+    # A query that counts the jobs that are yet to run.
+    waiting: str
+    # For a database that is used again: a query whose answer, before the drain, is `:earlier` in
+    # those above.
+    earlier = "SELECT 0"
     # Given the URL, a context manager for whatever else goes on during a drain.
     beside = nullcontext

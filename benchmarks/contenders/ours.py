@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import threading
+from contextlib import nullcontext
 
 import ensue
 from tests.support.databases import autocommit_engine
@@ -13,6 +14,7 @@ from . import Contender
 class Ensue(Contender):
     unfinished = ("SELECT 1 FROM ensue_jobs ORDER BY id DESC LIMIT 1",)
     succeeded = "SELECT count(*) FROM ensue_history WHERE state = 'succeeded'"
+    waiting = "SELECT count(*) FROM ensue_jobs"
 
     def __init__(self, url, handler):
         # Ensue imports its worker and the driver on first use; the clock starts after imports.
@@ -50,6 +52,7 @@ class SyncTask(Ensue):
 
 class AsyncTask(SyncTask):
     label = "async task"
+    run_loop = staticmethod(asyncio.run)
 
     def register(self, handler):
         @self.app.task(name="job")
@@ -64,3 +67,6 @@ class AsyncTask(SyncTask):
                 await self.task.aenqueue(payload)
 
         asyncio.run(put())
+
+    def producer(self):
+        return nullcontext(self.task.aenqueue)

@@ -1,5 +1,7 @@
 """pgqueuer on asyncpg and uvloop, with its default, durable tables."""
 
+from contextlib import asynccontextmanager
+
 import asyncpg
 import uvloop
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Queries, QueueManager
@@ -11,6 +13,8 @@ class PgQueuer(Contender):
     label = "pgqueuer"
     unfinished = ("SELECT 1 FROM pgqueuer ORDER BY id DESC LIMIT 1",)
     succeeded = "SELECT count(*) FROM pgqueuer_log WHERE status = 'successful'"
+    waiting = "SELECT count(*) FROM pgqueuer"
+    run_loop = staticmethod(uvloop.run)
 
     def __init__(self, url, handler):
         self.url = url
@@ -34,6 +38,11 @@ class PgQueuer(Contender):
 
         self._run(put)
 
+    @asynccontextmanager
+    async def producer(self):
+        async with self._connected() as queries:
+            yield lambda payload: queries.enqueue("job", payload.encode())
+
     def work(self):
         async def work():
             async with asyncpg.create_pool(self.url, min_size=4, max_size=4) as pool:
@@ -48,10 +57,15 @@ class PgQueuer(Contender):
         uvloop.run(work())
 
     def _run(self, operation):
-        # One connection enqueues faster than a pool, which resets each one it takes back.
         async def run():
-            connection = await asyncpg.connect(self.url)
-            await operation(Queries(AsyncpgDriver(connection)))
-            await connection.close()
+            async with self._connected() as queries:
+                await operation(queries)
 
         uvloop.run(run())
+
+    @asynccontextmanager
+    async def _connected(self):
+        # A connection each enqueues faster than a pool, which resets each one it takes back.
+        connection = await asyncpg.connect(self.url)
+        yield Queries(AsyncpgDriver(connection))
+        await connection.close()
