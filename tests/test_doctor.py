@@ -92,6 +92,14 @@ def test_what_nobody_handles_is_named(app, url, work):
             assert found(app, "subscriptions") == []
 
 
+@pytest.mark.only("sqlite")
+def test_an_action_that_this_app_has_a_callback_for_is_known(app, work):
+    app.actions.enqueue_async("send_digest")
+    assert "no worker knows that name" in found(app, "names")[0]
+    app.hooks.add_action("send_digest", lambda: None)
+    assert found(app, "names") == []
+
+
 @pytest.mark.pitfall("key-block")
 def test_dead_letters_and_the_holders_of_blocked_keys_are_named(app, work):
     dead = work.using(serial="a").enqueue(True)

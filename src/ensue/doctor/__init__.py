@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ensue.app import App
 from ensue.doctor import flows, keys, server, work
-from ensue.doctor.visit import Check, Level, Visit
+from ensue.doctor.checkup import Check, Checkup, Level
 from ensue.errors import ConfigurationError
 from ensue.storage.transaction import Transaction
 from ensue.times import Duration, microseconds, seconds
@@ -48,19 +48,21 @@ def diagnose(app: App, *, patience: Duration = 300, skip: Iterable[str] = ()) ->
     """The worst first. `patience` is how long work may wait, or a snapshot stay open."""
     allowed = microseconds(seconds(patience, "patience"))
     skipped = {name.strip().lower() for name in ([skip] if isinstance(skip, str) else skip)}
-    for name in skipped - CHECKS.keys():
-        raise ConfigurationError(f"There is no check {name!r}. Use one of: {', '.join(CHECKS)}.")
+    if wrong := skipped - CHECKS.keys():
+        raise ConfigurationError(
+            f"There is no check {min(wrong)!r}. Use one of: {', '.join(CHECKS)}."
+        )
 
     def examine(name: str, tx: Transaction) -> list[Finding]:
-        visit = Visit(tx, app._core.handlers, allowed)
-        found = [Finding(level, name, *texts) for level, *texts in CHECKS[name](visit)]
+        checkup = Checkup(tx, app._core.handlers, allowed)
+        found = [Finding(level, name, *texts) for level, *texts in CHECKS[name](checkup)]
         found.sort(key=_gravity)
         if rest := found[_MOST_FINDINGS:]:
             more = f"There are {len(rest):,} more like these.", "Deal with these, and look again."
             found[_MOST_FINDINGS:] = [Finding(rest[0].level, name, *more)]
         return found
 
-    run = app._core.database.run  # not `read`, which leaves PostgreSQL free to choose a scan
+    run = app._core.database.run  # unlike `read`, it keeps PostgreSQL from scanning a whole table
     checks = [name for name in CHECKS if name not in skipped]
     return sorted((each for name in checks for each in run(partial(examine, name))), key=_gravity)
 

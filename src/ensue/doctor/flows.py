@@ -2,25 +2,25 @@
 
 from shlex import quote
 
-from ensue.doctor.visit import Symptoms, Visit
+from ensue.doctor.checkup import Checkup, Symptoms
 from ensue.projections.records import read
 
 _STUCK = "ensue_sagas WHERE status = 'stuck'"
 
 
-def sagas(visit: Visit) -> Symptoms:
-    if example := visit.tx.value(f"SELECT saga_key FROM {_STUCK} ORDER BY status, id LIMIT 1"):
+def sagas(checkup: Checkup) -> Symptoms:
+    if example := checkup.tx.value(f"SELECT saga_key FROM {_STUCK} ORDER BY status, id LIMIT 1"):
         yield (
             "error",
-            f"Found {visit.count(_STUCK, 'stuck saga')}, the oldest being {example}.",
+            f"Found {checkup.count(_STUCK, 'stuck saga')}, the oldest being {example}.",
             "Fix the cause, then resume or abort each. See: ensue sagas --status stuck",
         )
 
 
-def projections(visit: Visit) -> Symptoms:
-    for each in read(visit.tx, unrouted=0):
+def projections(checkup: Checkup) -> Symptoms:
+    for each in read(checkup.tx, unrouted=0):
         name = quote(each.name)
-        if visit.known_names and each.name not in visit.known_names:
+        if checkup.is_unknown(each.name):
             yield (
                 "warning",
                 f"No running worker, nor this app, has the projection {each.name}.",

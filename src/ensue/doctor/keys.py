@@ -1,6 +1,6 @@
 """The check for serial keys whose line cannot move."""
 
-from ensue.doctor.visit import SAMPLE, Symptoms, Visit, span
+from ensue.doctor.checkup import SAMPLE, Checkup, Symptoms, span
 from ensue.jobs import serial
 from ensue.storage.statements import Each, Select
 from ensue.times import MICROSECONDS
@@ -22,8 +22,8 @@ _WAITERS = Each(
 _HOLDERS = Select("ensue_jobs", "id, name, state, run_at, serial_key")
 
 
-def blocked(visit: Visit) -> Symptoms:
-    tx = visit.tx
+def blocked(checkup: Checkup) -> Symptoms:
+    tx = checkup.tx
     keys = {
         key
         for source in _SUSPECTS
@@ -37,5 +37,5 @@ def blocked(visit: Visit) -> Symptoms:
         cure = f"Free it with: ensue jobs retry {job_id}, or: ensue jobs cancel {job_id}"
         if state == "dead":
             yield "error", f"{held}, which is dead.", cure
-        elif state == "scheduled" and run_at > visit.now + _FAR_OFF:
-            yield "warning", f"{held}, which is not due for {span(run_at - visit.now)}.", cure
+        elif state == "scheduled" and run_at > checkup.now + _FAR_OFF:
+            yield "warning", f"{held}, which is not due for {span(run_at - checkup.now)}.", cure

@@ -1,6 +1,6 @@
 """Checks of the database itself."""
 
-from ensue.doctor.visit import Symptoms, Visit, span
+from ensue.doctor.checkup import Checkup, Symptoms, span
 from ensue.times import MICROSECONDS
 
 _OLD = 1_000_000
@@ -36,12 +36,12 @@ _UNSAFE = {
 """SQLite has none: we choose the settings of our own connections."""
 
 
-def vacuum(visit: Visit) -> Symptoms:
-    tx, harm = visit.tx, "is holding back vacuum, so claims will slow down"
+def vacuum(checkup: Checkup) -> Symptoms:
+    tx, harm = checkup.tx, "is holding back vacuum, so claims will slow down"
     if tx.dialect.name != "postgresql":
         return
     for pid, user, program, state, age, behind in tx.rows(_SESSIONS):
-        if behind > _OLD or (age is not None and age >= visit.patience):
+        if behind > _OLD or (age is not None and age >= checkup.patience):
             since = f"{behind:,} transactions" if age is None else span(age)
             who = ", ".join(filter(None, (f"user {user}", program, state)))
             yield (
@@ -50,7 +50,7 @@ def vacuum(visit: Visit) -> Symptoms:
                 f"End its transaction, or run: SELECT pg_terminate_backend({pid})",
             )
     for name, age in tx.rows(_PREPARED):
-        if age >= visit.patience:
+        if age >= checkup.patience:
             cure = f"Run COMMIT PREPARED {name} or ROLLBACK PREPARED {name}."
             yield "warning", f"The prepared transaction {name} {harm}.", cure
     for name in tx.column(_SLOTS):
@@ -60,10 +60,10 @@ def vacuum(visit: Visit) -> Symptoms:
         yield "warning", "autovacuum is off, so the job table will bloat.", "Set autovacuum = on."
 
 
-def sqlite(visit: Visit) -> Symptoms:
-    if visit.tx.dialect.name != "sqlite":
+def sqlite(checkup: Checkup) -> Symptoms:
+    if checkup.tx.dialect.name != "sqlite":
         return
-    version = visit.tx.value("SELECT sqlite_version()")
+    version = checkup.tx.value("SELECT sqlite_version()")
     if checkpoints_safely(version):
         yield "note", f"SQLite {version} checkpoints safely.", "Other writers need no precaution."
     else:
@@ -81,7 +81,7 @@ def checkpoints_safely(version: str) -> bool:
     return (major, minor, patch) >= {44: (3, 44, 6), 50: (3, 50, 7)}.get(minor, (3, 51, 3))
 
 
-def durability(visit: Visit) -> Symptoms:
-    for unsafe, setting, safe, harm in _UNSAFE.get(visit.tx.dialect.name, ()):
-        if visit.tx.value(f"SELECT {unsafe}"):
+def durability(checkup: Checkup) -> Symptoms:
+    for unsafe, setting, safe, harm in _UNSAFE.get(checkup.tx.dialect.name, ()):
+        if checkup.tx.value(f"SELECT {unsafe}"):
             yield "warning", f"{setting} is not {safe}. {harm}", f"Set {setting} = {safe}."
