@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Json, duration_option, handler_named, own_app, time_option
+from ensue.cli.options import Json, Name, duration_option, handler_named, own_app, time_option
 from ensue.errors import ConfigurationError, InvalidPayload
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ Text = str | None
 
 def enqueue(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Name,
     arguments: Annotated[str, typer.Argument(metavar="[JSON]", show_default=False)] = "{}",
     delay: Annotated[float | None, duration_option("Run it after this long.")] = None,
     at: Annotated[datetime | None, time_option("at", "Run it then.")] = None,
@@ -43,12 +43,10 @@ def enqueue(
     options: Any = {option: value for option, value in given.items() if value is not None}
     call = _typed_call(handler, arguments)
     job = Enqueuer[...](handler, lambda: core, options).enqueue(*call.args, **call.kwargs)
-    if json:
-        output.as_json(job)
-    elif job.duplicate:
-        output.say(f"Nothing was added: job {job.id} already has that unique key.")
-    else:
-        output.say(f"Enqueued job {job.id}.")
+    said = f"Enqueued job {job.id}."
+    if job.duplicate:
+        said = f"Nothing was added: job {job.id} already has that unique key."
+    output.result(job, said, json=json)
 
 
 def _typed_call(handler: "TaskHandler", text: str) -> BoundArguments:

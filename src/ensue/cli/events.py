@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Before, Id, Json, Limit, ListsByDefault, open_app, read_id, split
+from ensue.cli.options import (
+    Before,
+    Id,
+    Json,
+    Limit,
+    ListsByDefault,
+    Several,
+    open_app,
+    read_id,
+    split,
+)
 
 if TYPE_CHECKING:
     from ensue.events.namespace import EventRecord
@@ -16,9 +26,7 @@ cli = typer.Typer(cls=ListsByDefault, help="List and inspect published events.")
 @cli.command("list")
 def list_events(
     context: typer.Context,
-    name: Annotated[
-        list[str] | None, typer.Option("--name", "--type", metavar="NAME", help="A stored name.")
-    ] = None,
+    name: Annotated[Several, typer.Option("--name", metavar="NAME", help="A stored name.")] = None,
     stream: Annotated[
         str | None, typer.Option(metavar="NAME:KEY", help="Of one aggregate, as in Shipment:A-1.")
     ] = None,
@@ -32,17 +40,14 @@ def list_events(
         type=split(name), stream=stream and stream.strip(), limit=limit + 1, before=older_than
     )
     events = found[:limit]
-    if json:
-        output.as_json([_fields(event) for event in events])
-    elif events:
-        output.table(
-            ("Id", "Name", "Time", "Position", "Stream", "Data"),
-            [(e.id, e.name, e.time, e.position or "unrouted", e.stream, e.data) for e in events],
-        )
-    else:
-        output.say("No events match.")
-    if len(found) > limit and not json:
-        output.more(events[-1].id)
+    output.listing(
+        [_fields(event) for event in events],
+        ("Id", "Name", "Time", "Position", "Stream", "Data"),
+        ((e.id, e.name, e.time, e.position or "unrouted", e.stream, e.data) for e in events),
+        empty="No events match.",
+        json=json,
+        more=f"--before {events[-1].id}" if found[limit:] else None,
+    )
 
 
 @cli.command()
@@ -54,4 +59,4 @@ def show(context: typer.Context, event_id: Id, json: Json = False) -> None:
 
 def _fields(record: "EventRecord") -> dict[str, object]:
     """Without the decoded event, which repeats its data and depends on having the app."""
-    return {name: getattr(record, name) for name in record.__struct_fields__ if name != "event"}
+    return output.values_of(record, without="event")

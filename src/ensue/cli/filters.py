@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ensue.cli.options import read_id, split, time_option
+from ensue.cli.options import Several, read_id, split, time_option
 from ensue.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from ensue.jobs.filters import Filters
 
 _STATES = "scheduled, blocked, ready, running, succeeded, dead or cancelled."
-Several = list[str] | None
 
 
 def _filters(

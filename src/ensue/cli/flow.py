@@ -45,14 +45,8 @@ def flow_map(
 
     if write and check:
         raise ConfigurationError("Give either --output or --check, not both.")
-    given = None if style is None else style.strip().lower()
-    if json and given not in (None, "json"):
-        raise ConfigurationError("Give either --json or --format, not both.")
-    usual = "json" if json else _BY_SUFFIX.get((write or check or Path()).suffix.lower(), "table")
-    chosen = usual if given is None else _BY_SUFFIX.get(f".{given}", given)
-    if chosen not in FORMATS:
-        raise ConfigurationError(f"{style!r} is no format. Use one of: {', '.join(FORMATS)}.")
-    with output.reserved(True):
+    chosen = _format(style, json, write or check)
+    with output.prints_diverted(True):
         text = FORMATS[chosen](own_app(context).flow_map(event))
     if check:
         app = ["--app", context.obj] if context.obj else []
@@ -65,6 +59,19 @@ def flow_map(
             raise ConfigurationError(f"Cannot write {write}: {error.strerror}.") from None
     else:
         typer.echo(text, nl=False)
+
+
+def _format(style: str | None, json: bool, file: Path | None) -> str:
+    from ensue.flow.formats import FORMATS
+
+    if style is None:
+        return "json" if json else _BY_SUFFIX.get(file.suffix.lower() if file else "", "table")
+    given = style.strip().lower()
+    if json and given != "json":
+        raise ConfigurationError("Give either --json or --format, not both.")
+    if (chosen := _BY_SUFFIX.get(f".{given}", given)) not in FORMATS:
+        raise ConfigurationError(f"{style!r} is no format. Use one of: {', '.join(FORMATS)}.")
+    return chosen
 
 
 def _check(file: Path, text: str, refresh: str) -> None:

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Json
-from ensue.cli.target import Target
+from ensue.cli.options import Json, own_app
 
 if TYPE_CHECKING:
     from ensue.inline.catalogue import HookInfo
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 
 def hooks(context: typer.Context, json: Json = False) -> None:
     """Show the hooks that the app offers, and what is attached to them."""
-    catalogue = Target.find(context.obj).app().hooks.catalogue()
+    catalogue = own_app(context).hooks.catalogue()
     if json:
         output.as_json(catalogue)
         return

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Json, duration_option, open_app, own_app, split
+from ensue.cli.options import Json, Several, duration_option, open_app, own_app, split
+from ensue.wording import counted
 
 _EXIT_CODES = {"note": 0, "warning": 3, "error": 4}
 
@@ -13,21 +14,17 @@ _EXIT_CODES = {"note": 0, "warning": 3, "error": 4}
 def clean(context: typer.Context, json: Json = False) -> None:
     """Delete now what has outlived the app's retention."""
     cleaned = own_app(context).clean()
-    if json:
-        output.as_json(cleaned)
-    else:
-        output.say(
-            f"Deleted {cleaned.succeeded:,} succeeded, {cleaned.cancelled:,} cancelled and "
-            f"{cleaned.dead:,} dead jobs, and {output.counted(cleaned.events, 'event')}."
-        )
+    said = (
+        f"Deleted {cleaned.succeeded:,} succeeded, {cleaned.cancelled:,} cancelled and "
+        f"{cleaned.dead:,} dead jobs, and {counted(cleaned.events, 'event')}."
+    )
+    output.result(cleaned, said, json=json)
 
 
 def doctor(
     context: typer.Context,
     patience: Annotated[float, duration_option("How late counts as overdue.")] = 300,
-    skip: Annotated[
-        list[str] | None, typer.Option(metavar="CHECK", help="Leave out this check.")
-    ] = None,
+    skip: Annotated[Several, typer.Option(metavar="CHECK", help="Leave out this check.")] = None,
     json: Json = False,
 ) -> None:
     """Look for trouble. The exit code is 3 for warnings, and 4 for errors."""

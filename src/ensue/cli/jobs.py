@@ -1,10 +1,10 @@
 """`ensue jobs`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from ensue.cli import enqueue, logs, output
+from ensue.cli import enqueue, logs, output, repairs
 from ensue.cli.filters import with_filters
 from ensue.cli.options import (
     Before,
@@ -12,24 +12,16 @@ from ensue.cli.options import (
     Json,
     Limit,
     ListsByDefault,
-    Yes,
-    confirm,
     open_app,
     own_app,
     read_id,
-    split,
 )
-from ensue.errors import ConfigurationError, InvalidState, NotFound
 
 if TYPE_CHECKING:
-    from ensue.app import App
     from ensue.jobs.filters import Filters
     from ensue.jobs.records import Job
-    from ensue.jobs.repairs import Action
 
 cli = typer.Typer(cls=ListsByDefault, help="List, inspect, add, run and change jobs.")
-
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...")]
 
 _DID_NOT_SUCCEED = 3
 
@@ -47,17 +39,14 @@ def list_jobs(
     older_than = None if before is None else read_id(before)
     found = open_app(context).jobs.list(limit=limit + 1, before=older_than, **filters)
     jobs = found[:limit]
-    if json:
-        output.as_json(jobs)
-    elif jobs:
-        output.table(
-            ("Id", "Name", "State", "Queue", "Attempts", "Due", "Arguments", "Error"),
-            [(j.id, j.name, j.state, j.queue, j.attempts, j.run_at, j.args, j.error) for j in jobs],
-        )
-    else:
-        output.say("No jobs match.")
-    if len(found) > limit and not json:
-        output.more(jobs[-1].id)
+    output.listing(
+        jobs,
+        ("Id", "Name", "State", "Queue", "Attempts", "Due", "Arguments", "Error"),
+        ((j.id, j.name, j.state, j.queue, j.attempts, j.run_at, j.args, j.error) for j in jobs),
+        empty="No jobs match.",
+        json=json,
+        more=f"--before {jobs[-1].id}" if found[limit:] else None,
+    )
 
 
 @cli.command()
@@ -68,7 +57,7 @@ def show(context: typer.Context, job_id: Id, json: Json = False) -> None:
         output.as_json(job)
     else:
         hidden = "payload" if job.args or job.payload == "{}" else "args"
-        output.fields({f: getattr(job, f) for f in job.__struct_fields__ if f != hidden})
+        output.fields(output.values_of(job, without=hidden))
 
 
 @cli.command()
@@ -91,7 +80,7 @@ def run(context: typer.Context, job_id: Id, json: Json = False) -> None:
     """Make one attempt at a job, here and now. The exit code is 3 if that does not succeed."""
     from ensue.worker.single import run_one
 
-    with output.reserved(json):
+    with output.prints_diverted(json):
         app = own_app(context)
         logs.configure(None)
         job = run_one(app._core, read_id(job_id))
@@ -108,84 +97,5 @@ def _outcome(job: "Job") -> dict[str, object]:
     return shown | {"next attempt": job.run_at if job.state == "scheduled" else None}
 
 
-@cli.command()
-@with_filters
-def retry(
-    context: typer.Context,
-    filters: "Filters",
-    ids: Ids = None,
-    yes: Yes = False,
-    json: Json = False,
-) -> None:
-    """Run jobs again. Filters choose dead letters, unless --state says otherwise."""
-    _change(context, "retry", ids, filters, yes, json)
-
-
-@cli.command()
-@with_filters
-def cancel(
-    context: typer.Context,
-    filters: "Filters",
-    ids: Ids = None,
-    yes: Yes = False,
-    json: Json = False,
-) -> None:
-    """Cancel jobs. Filters choose unfinished ones, unless --state says otherwise."""
-    _change(context, "cancel", ids, filters, yes, json)
-
-
-@cli.command()
-@with_filters
-def delete(
-    context: typer.Context,
-    filters: "Filters",
-    ids: Ids = None,
-    yes: Yes = False,
-    json: Json = False,
-) -> None:
-    """Delete jobs and their logs. Filters choose history, unless --state says otherwise."""
-    _change(context, "delete", ids, filters, yes, json)
-
-
-def _change(
-    context: typer.Context,
-    action: "Action",
-    ids: list[str] | None,
-    filters: "Filters",
-    yes: bool,
-    json: bool,
-) -> None:
-    from ensue.jobs.repairs import REPAIRS
-
-    # An empty shell variable must not come to mean every job.
-    if bool(ids) == any(value is not None for value in filters.values()):
-        options = ", ".join(f"--{name.removesuffix('_id')}" for name in filters)
-        raise ConfigurationError(f"Give either job ids or filters ({options}).")
-    app, done = open_app(context), REPAIRS[action].done
-    if ids:
-        chosen = list(dict.fromkeys(map(read_id, split(ids) or ())))
-        changed = sum(_change_one(app, action, job_id, quietly=json) for job_id in chosen)
-    else:
-        chosen = app.jobs.choose(action, **filters)
-        if chosen and not yes:
-            confirm(f"{action.title()} {output.counted(len(chosen), 'job')}?")
-        changed = app.jobs.change(action, chosen)
-    if json:
-        output.as_json({"chosen": len(chosen), done: changed})
-    elif not ids:
-        rest = f" {len(chosen) - changed:,} could not be {done}." * (changed < len(chosen))
-        output.say(f"{done.title()} {output.counted(changed, 'job')}.{rest}")
-    if changed < len(chosen):
-        raise typer.Exit(1)
-
-
-def _change_one(app: "App", action: "Action", job_id: int, *, quietly: bool) -> bool:
-    try:
-        job: Job | None = getattr(app.jobs, action)(job_id)
-    except (NotFound, InvalidState) as error:
-        output.complain(error)
-        return False
-    state = job.state if job else "deleted"
-    if not quietly:
-        output.say(f"Job {job_id} is {state}{', and is asked to stop' * (state == 'running')}.")
-    return True
+for action, purpose in repairs.PURPOSES.items():
+    cli.command(action, help=purpose)(repairs.command(action))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from difflib import get_close_matches
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -13,6 +12,7 @@ from ensue.cli.target import Target
 from ensue.cli.text import line
 from ensue.errors import ConfigurationError, NotFound
 from ensue.spoken import Role, duration, moment
+from ensue.wording import suggestions
 
 if TYPE_CHECKING:
     from ensue.app import App
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+Several = list[str] | None
+Name = Annotated[str, typer.Argument(metavar="NAME")]
 Id = Annotated[str, typer.Argument(metavar="ID")]
 Limit = Annotated[int, typer.Option(min=1, help="At most this many.")]
 Before = Annotated[str | None, typer.Option(metavar="ID", help="Older than this one.")]
@@ -48,7 +50,7 @@ def time_option(role: Role, help: str) -> Any:
     return typer.Option(parser=_parser(partial(moment, role=role)), metavar="TIME", help=help)
 
 
-def split(values: list[str] | None) -> list[str] | None:
+def split(values: Several) -> list[str] | None:
     """An option may be repeated, or list its values with commas."""
     return [part.strip() for value in values for part in value.split(",")] if values else None
 
@@ -67,8 +69,8 @@ def own_app(context: typer.Context) -> "App":
 def handler_named(core: "Core", name: str) -> "Handler":
     if handler := core.handlers.get(name.strip()):
         return handler
-    close = get_close_matches(name.lower(), core.handlers) or sorted(core.handlers)[:10]
-    raise NotFound(f"The app has no handler named {name!r}. It has: {', '.join(close) or 'none'}.")
+    others = suggestions(name.lower(), core.handlers)
+    raise NotFound(f"The app has no handler named {name!r}. It has: {others}.")
 
 
 def read_id(given: str, what: str = "job") -> int:

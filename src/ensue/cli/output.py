@@ -5,10 +5,14 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import typer
 
 from ensue.cli.text import line, lines
+
+if TYPE_CHECKING:
+    from msgspec import Struct
 
 _LONGEST_CELL = 80
 _UNWRAPPED = 10_000
@@ -32,9 +36,41 @@ def as_json(value: object) -> None:
     typer.echo(json.dumps(_plain(value), indent=2))  # ASCII, so controls are escaped
 
 
-def reserved(for_json: bool) -> AbstractContextManager[object]:
-    """Keeps what the app's code prints out of the JSON that follows."""
-    return redirect_stdout(sys.stderr if for_json else sys.stdout)
+def result(value: object, sentence: str, *, json: bool) -> None:
+    """What a command has done: a value for scripts, or a sentence for people."""
+    if json:
+        as_json(value)
+    else:
+        say(sentence)
+
+
+def listing(
+    records: Sequence[object],
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    empty: str,
+    json: bool,
+    more: str | None = None,
+) -> None:
+    """The records for scripts, or their rows for people. `more` is the option for the next page."""
+    if json:
+        as_json(records)
+    elif records:
+        table(headings, rows)
+        if more:
+            say(f"There are more: add {more}, or raise --limit.")
+    else:
+        say(empty)
+
+
+def prints_diverted(divert: bool) -> AbstractContextManager[object]:
+    """Sends what the app's code prints to standard error, so that ours can be parsed."""
+    return redirect_stdout(sys.stderr if divert else sys.stdout)
+
+
+def values_of(record: "Struct", *, without: str = "") -> dict[str, object]:
+    return {name: getattr(record, name) for name in record.__struct_fields__ if name != without}
 
 
 def fields(values: Mapping[str, object]) -> None:
@@ -67,16 +103,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     typer.echo("\n".join(map(str.rstrip, drawn.get().splitlines())))
 
 
-def more(last_id: int) -> None:
-    say(f"There are more: add --before {last_id}, or raise --limit.")
-
-
 def moment(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _describe(value: object) -> str:

@@ -13,8 +13,8 @@ _WIDTH = 20
 
 
 class ProgressBar:
-    """Other processes write to the terminal too, which Rich's live display cannot allow for. So
-    the cursor rests at the start of this short line, and their log lines simply replace it.
+    """Not Rich's, whose display breaks when other processes write to the terminal too. The cursor
+    rests at the start of this short line, so their log lines simply replace it.
     """
 
     def __init__(self, total: int = 0) -> None:

@@ -7,34 +7,29 @@ from typing import Annotated
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Json, ListsByDefault, Yes, confirm, open_app, own_app
+from ensue.cli.options import Json, ListsByDefault, Name, Yes, confirm, open_app, own_app
 from ensue.cli.progress import ProgressBar
 
 cli = typer.Typer(cls=ListsByDefault, help="List, inspect, resume and rebuild projections.")
-
-Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 
 @cli.command("list")
 def list_projections(context: typer.Context, json: Json = False) -> None:
     """List how far each has got. This is the default."""
     found = open_app(context).projections.list()
-    if json:
-        output.as_json(found)
-    elif found:
-        output.table(
-            ("Name", "Status", "Position", "Lag", "Moved", "Error"),
-            [(p.name, p.status, p.position, p.lag, p.updated_at, p.error) for p in found],
-        )
-    else:
-        output.say("There are no projections.")
+    output.listing(
+        found,
+        ("Name", "Status", "Position", "Lag", "Moved", "Error"),
+        ((p.name, p.status, p.position, p.lag, p.updated_at, p.error) for p in found),
+        empty="There are no projections.",
+        json=json,
+    )
 
 
 @cli.command()
 def show(context: typer.Context, name: Name, json: Json = False) -> None:
     """Show one in full."""
-    found = open_app(context).projections.get(name)
-    fields = {field: getattr(found, field) for field in found.__struct_fields__}
+    fields = output.values_of(open_app(context).projections.get(name))
     (output.as_json if json else output.fields)(fields)
 
 
@@ -43,12 +38,10 @@ def resume(context: typer.Context, name: Name, json: Json = False) -> None:
     """Have a stopped or failing one try again, at the event where it failed."""
     projections = open_app(context).projections
     failed, found = projections.get(name).error, projections.resume(name)
-    if json:
-        output.as_json(found)
-    elif failed:
-        output.say(f"{found.name} will try again after position {found.position:,}.")
-    else:
-        output.say(f"{found.name} is {found.status}, so it needs no resuming.")
+    said = f"{found.name} is {found.status}, so it needs no resuming."
+    if failed:
+        said = f"{found.name} will try again after position {found.position:,}."
+    output.result(found, said, json=json)
 
 
 @cli.command()
@@ -62,7 +55,7 @@ def rebuild(
     json: Json = False,
 ) -> None:
     """Reset one, and read every event again in this process."""
-    with output.reserved(json), closing(ProgressBar()) as bar:
+    with output.prints_diverted(json), closing(ProgressBar()) as bar:
         projections = own_app(context).projections
         name = projections.get(name).name
         if not yes:
@@ -70,10 +63,7 @@ def rebuild(
         progress = bar.show if sys.stderr.isatty() else None
         projections.rebuild(name, progress=progress, partial=partial)
     found = projections.get(name)
-    if json:
-        output.as_json(found)
-    else:
-        output.say(f"Rebuilt {name}, up to position {found.position:,}.")
+    output.result(found, f"Rebuilt {name}, up to position {found.position:,}.", json=json)
 
 
 @cli.command()
@@ -84,7 +74,5 @@ def remove(context: typer.Context, name: Name, yes: Yes = False, json: Json = Fa
     if not yes:
         confirm(f"Forget that {found.name} has read up to position {found.position:,}?")
     projections.remove(found.name)
-    if json:
-        output.as_json({"removed": found.name})
-    else:
-        output.say(f"Removed {found.name}. Its tables are as they were.")
+    said = f"Removed {found.name}. Its tables are as they were."
+    output.result({"removed": found.name}, said, json=json)

@@ -1,16 +1,12 @@
 """`ensue queues`."""
 
-from typing import Annotated
-
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Json, ListsByDefault, open_app
+from ensue.cli.options import Json, ListsByDefault, Name, open_app
 from ensue.cli.status import show_queues
 
 cli = typer.Typer(cls=ListsByDefault, help="List, pause and resume queues.")
-
-Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 
 @cli.command("list")

@@ -37,17 +37,14 @@ def list_sagas(
     found: list[SagaRecord[Any]]
     found = open_app(context).sagas.list(name, status=status, limit=limit + 1, before=older_than)
     page = found[:limit]
-    if json:
-        output.as_json(page)
-    elif page:
-        output.table(
-            ("Saga", "Key", "Status", "Updated", "Stuck on job", "Reason"),
-            [(s.name, s.key, s.status, s.updated_at, s.stuck_on, s.reason) for s in page],
-        )
-    else:
-        output.say("No sagas match.")
-    if len(found) > limit and not json:
-        output.more(page[-1].id)
+    output.listing(
+        page,
+        ("Saga", "Key", "Status", "Updated", "Stuck on job", "Reason"),
+        ((s.name, s.key, s.status, s.updated_at, s.stuck_on, s.reason) for s in page),
+        empty="No sagas match.",
+        json=json,
+        more=f"--before {page[-1].id}" if found[limit:] else None,
+    )
 
 
 @cli.command()
@@ -55,8 +52,7 @@ def show(context: typer.Context, name: Name, key: Key, json: Json = False) -> No
     """Show one instance, with its history."""
     sagas = open_app(context).sagas
     saga = _find(sagas, name, key)
-    values = {field: getattr(saga, field) for field in saga.__struct_fields__}
-    history = sagas.history(name, saga.key)
+    values, history = output.values_of(saga), sagas.history(name, saga.key)
     if json:
         output.as_json(values | {"history": history})
         return
@@ -92,6 +88,7 @@ def abort(
 
 
 def _find(sagas: "Sagas", name: str, key: str) -> "SagaRecord[Any]":
+    """Tries the key as it was typed, and then as JSON or without the spaces around it."""
     try:
         return sagas.get(name, key)
     except NotFound:
@@ -102,7 +99,4 @@ def _find(sagas: "Sagas", name: str, key: str) -> "SagaRecord[Any]":
 
 
 def _report(saga: "SagaRecord[Any]", json: bool) -> None:
-    if json:
-        output.as_json(saga)
-    else:
-        output.say(f"{saga.name} {saga.key} is {saga.status}.")
+    output.result(saga, f"{saga.name} {saga.key} is {saga.status}.", json=json)

@@ -6,40 +6,32 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Json, ListsByDefault, open_app
+from ensue.cli.options import Json, Limit, ListsByDefault, Name, open_app
 
 if TYPE_CHECKING:
     from ensue.schedules.records import Schedule
 
 cli = typer.Typer(cls=ListsByDefault, help="List, pause, resume, run and remove schedules.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-
 
 @cli.command("list")
 def list_schedules(
     context: typer.Context,
-    limit: Annotated[int, typer.Option(min=1, help="At most this many.")] = 100,
+    limit: Limit = 100,
     after: Annotated[str, typer.Option(metavar="NAME", help="Those after this name.")] = "",
     json: Json = False,
 ) -> None:
     """List schedules by name. This is the default."""
     found = open_app(context).schedules.list(limit=limit + 1, after=after)
     page = found[:limit]
-    if json:
-        output.as_json(page)
-    elif page:
-        output.table(
-            ("Name", "Task", "When", "State", "Next run", "Last outcome", "Skipped"),
-            [
-                (s.name, s.task, _when(s), s.state, s.next_run, s.last_outcome, s.skipped)
-                for s in page
-            ],
-        )
-    else:
-        output.say("There are no schedules.")
-    if len(found) > limit and not json:
-        output.say(f"There are more: add --after {page[-1].name!r}, or raise --limit.")
+    output.listing(
+        page,
+        ("Name", "Task", "When", "State", "Next run", "Last outcome", "Skipped"),
+        ((s.name, s.task, _when(s), s.state, s.next_run, s.last_outcome, s.skipped) for s in page),
+        empty="There are no schedules.",
+        json=json,
+        more=f"--after {page[-1].name!r}" if found[limit:] else None,
+    )
 
 
 @cli.command()
@@ -51,8 +43,7 @@ def show(
 ) -> None:
     """Show one schedule in full, with its next runs."""
     schedule = open_app(context).schedules.get(name)
-    values = {field: getattr(schedule, field) for field in schedule.__struct_fields__}
-    upcoming = schedule.upcoming(runs)
+    values, upcoming = output.values_of(schedule), schedule.upcoming(runs)
     if json:
         output.as_json(values | {"upcoming": upcoming})
     else:

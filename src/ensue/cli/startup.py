@@ -1,4 +1,4 @@
-"""Starting and ending a process quickly."""
+"""Starting a process quickly."""
 
 import gc
 import importlib
@@ -6,7 +6,10 @@ import sys
 
 
 def preload(module: str) -> None:
-    """Imports it out of the collector's sight: a library is never garbage, and is slow to scan."""
+    """Imports it with the garbage collector off, and exempts what it made from later collections.
+
+    A library's objects live as long as the process, so scanning them only slows its start and exit.
+    """
     if module in sys.modules or not gc.isenabled():
         return
     gc.disable()

@@ -1,12 +1,12 @@
 """`ensue status`."""
 
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import typer
 
 from ensue.cli import output
 from ensue.cli.options import Json, open_app
+from ensue.wording import elapsed
 
 if TYPE_CHECKING:
     from ensue.jobs.status import Status, Unserved
@@ -39,7 +39,7 @@ def show_queues(found: "Status") -> None:
         (
             q.name + " (paused)" * q.paused,
             *(q.jobs.get(state, 0) for state in _LIVE_STATES),
-            _span(q.oldest_wait),
+            elapsed(q.oldest_wait),
         )
         for q in found.queues
     ]
@@ -54,7 +54,7 @@ def _workers(found: "Status") -> None:
             ", ".join(worker.queues or ["all"]),
             worker.concurrency,
             worker.started_at,
-            f"{_span((found.time - worker.seen_at).total_seconds())} ago",
+            f"{elapsed((found.time - worker.seen_at).total_seconds())} ago",
         )
         for worker in found.workers
     ]
@@ -77,7 +77,3 @@ def _needs(jobs: "Unserved", found: "Status") -> str:
     if jobs.known or any(jobs.name in worker.handlers for worker in found.workers):
         return "a worker on this queue"
     return "a worker with a handler of this name or alias"
-
-
-def _span(seconds: float) -> str:
-    return str(timedelta(seconds=max(round(seconds), 0)))

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Json, ListsByDefault, Yes, confirm, open_app, time_option
+from ensue.cli.options import Json, ListsByDefault, Name, Yes, confirm, open_app, time_option
 from ensue.errors import NotFound
+from ensue.wording import counted
 
 cli = typer.Typer(cls=ListsByDefault, help="List, replay and remove subscriptions.")
 
@@ -16,24 +17,22 @@ cli = typer.Typer(cls=ListsByDefault, help="List, replay and remove subscription
 def list_subscriptions(context: typer.Context, json: Json = False) -> None:
     """List who gets which events. This is the default."""
     found = open_app(context).subscriptions.list()
-    if json:
-        output.as_json(found)
-    elif found:
-        output.table(
-            ("Name", "Events", "Queue", "Priority", "Since", "Catching up at"),
-            [
-                (s.name, ", ".join(s.events), s.queue, s.priority, s.created_at, s.caught_up_to)
-                for s in found
-            ],
-        )
-    else:
-        output.say("There are no subscriptions.")
+    output.listing(
+        found,
+        ("Name", "Events", "Queue", "Priority", "Since", "Catching up at"),
+        (
+            (s.name, ", ".join(s.events), s.queue, s.priority, s.created_at, s.caught_up_to)
+            for s in found
+        ),
+        empty="There are no subscriptions.",
+        json=json,
+    )
 
 
 @cli.command()
 def replay(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Name,
     after: Annotated[
         int, typer.Option(min=0, metavar="POSITION", help="Only events after this one.")
     ] = 0,
@@ -47,16 +46,14 @@ def replay(
         which = "those" if after or since else "all its"
         confirm(f"Give {name} {which} past events again, with whatever side effects it has?")
     app.subscriptions.replay(name, after=after, since=since)
-    if json:
-        output.as_json({"replaying": name})
-    else:
-        output.say(f"Workers will replay them to {name}. Follow it with: ensue subscriptions")
+    said = f"Workers will replay them to {name}. Follow it with: ensue subscriptions"
+    output.result({"replaying": name}, said, json=json)
 
 
 @cli.command()
 def remove(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Name,
     event: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only its interest in this event.")
     ] = None,
@@ -71,12 +68,10 @@ def remove(
     what = name if event is None else f"{event} from {name}"
     if not yes:
         names, states = (name, *found.aliases), ("scheduled", "blocked", "ready")
-        waiting = output.counted(app.jobs.count(name=names, state=states), "waiting job")
+        waiting = counted(app.jobs.count(name=names, state=states), "waiting job")
         confirm(f"Remove {what}, and cancel {'up to ' * (event is not None)}{waiting}?")
     cancelled = app.subscriptions.remove(name, event)
-    if json:
-        output.as_json({"cancelled": cancelled})
-        return
-    output.say(f"Removed {what}, and cancelled {output.counted(cancelled, 'job')}.")
-    if event is None and name in app._core.handlers:
+    said = f"Removed {what}, and cancelled {counted(cancelled, 'job')}."
+    output.result({"cancelled": cancelled}, said, json=json)
+    if event is None and name in app._core.handlers and not json:
         output.say("The app still has this subscriber, and will declare it again when it starts.")

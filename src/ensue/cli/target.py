@@ -65,7 +65,7 @@ class Target:
         return _named_app(module, attribute) if attribute else _only_app(module)
 
     def app_or_database(self, *, create: bool = False) -> App:
-        """With no app named, one that has no handlers and sets nothing up by itself."""
+        """The named app, or else a bare one on the default database, which creates no tables."""
         if self.name:
             return self.app()
         preload("ensue.app")

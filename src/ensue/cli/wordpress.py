@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ensue.cli import output
-from ensue.cli.options import Json, open_app, split
+from ensue.cli.options import Json, Several, open_app, split
 from ensue.cli.progress import ProgressBar
 from ensue.cli.target import Target
 from ensue.errors import ConfigurationError
+from ensue.wording import counted, first_few
 
 if TYPE_CHECKING:
     from ensue.wordpress import Site
     from ensue.wordpress.importing import Import, Left
 
 cli = typer.Typer(help="Connect a WordPress site, or move its queue in.", no_args_is_help=True)
-
-Several = list[str] | None
 
 
 def _flag(name: str, help: str) -> Any:
@@ -139,7 +138,7 @@ def _say_left(left: "Left") -> None:
 def _sum_up(work: "Import") -> None:
     summary, would = work.summary, work.dry_run
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(summary.imported.items()))
-    total = output.counted(summary.imported.total(), "action")
+    total = counted(summary.imported.total(), "action")
     output.say(f"{'Would import' if would else 'Imported'} {total}{f': {kinds}' if kinds else ''}.")
     if summary.already or summary.left:
         output.say(f"{summary.already:,} were here already, and {summary.left:,} left alone.")
@@ -153,7 +152,7 @@ def _sum_up(work: "Import") -> None:
             "To cancel them there, add --move."
         )
     if unheard := sorted(hook for hook in summary.hooks if not work.core.hooks.has_action(hook)):
-        listed = ", ".join(unheard[:10]) + " and more" * (len(unheard) > 10)
+        listed = first_few(unheard, 10)
         output.say(f"These wait until a worker has a callback for their hook: {listed}.")
     if work.layout.may_have_posts:
         output.say("The site may still have older actions as posts. To include them, first run:")

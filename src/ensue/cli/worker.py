@@ -6,16 +6,21 @@ from contextlib import closing
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ensue.cli import logs, process
-from ensue.cli.options import duration_option, handler_named, split
+from ensue.cli import logs, process, reloading
+from ensue.cli.options import Several, duration_option, handler_named, split
 from ensue.cli.progress import for_burst
 from ensue.cli.target import Target
 
-_USUAL_GRACE, _WITHOUT_TIMEOUT = 25, 86_400
+if TYPE_CHECKING:
+    from ensue.jobs.core import Core
+
+_USUAL_GRACE = 25
+_WITHOUT_TIMEOUT = 86_400
+"""What a burst allows a handler that has no timeout."""
 
 
 def _only(help: str, *names: str) -> Any:
@@ -39,10 +44,10 @@ def worker(
     context: typer.Context,
     processes: Annotated[int, typer.Option(help="How many processes run jobs.")] = 1,
     concurrency: Annotated[int, typer.Option(help="How many jobs each runs at once.")] = 8,
-    queue: Annotated[list[str] | None, _only("Serve only this queue.")] = None,
-    name: Annotated[list[str] | None, _only("Run only this handler.", "--name")] = None,
-    group: Annotated[list[str] | None, _only("Run only this group.")] = None,
-    exclude_group: Annotated[list[str] | None, _only("Leave this group alone.")] = None,
+    queue: Annotated[Several, _only("Serve only this queue.")] = None,
+    name: Annotated[Several, _only("Run only this handler.", "--name")] = None,
+    group: Annotated[Several, _only("Run only this group.")] = None,
+    exclude_group: Annotated[Several, _only("Leave this group alone.")] = None,
     burst: Annotated[bool, typer.Option("--burst", help="Stop once nothing is due.")] = False,
     max_time: Annotated[float | None, duration_option("Stop after this long.")] = None,
     max_jobs: Annotated[int | None, typer.Option(help="Stop after this many attempts.")] = None,
@@ -96,7 +101,7 @@ def worker(
     as_json = log_format is Format.JSON
     if reload and target.name:  # with no name, loading says how to give one
         logs.configure(level, as_json=as_json)
-        process.reload_on_change(target.directory)
+        reloading.reload_on_change(target.directory)
         return
     load = partial(process.load, target, level, as_json)
     core = load()
@@ -105,15 +110,15 @@ def worker(
         for each in settings.scope.names or ():
             handler_named(core, each)
         if burst and grace is None:  # or a job that outlasts every burst would start over for ever
-            timeouts = [
-                each.timeout or _WITHOUT_TIMEOUT
-                for each in map(core.handlers.get, core.handlers)
-                if each
-            ]
-            settings = replace(settings, grace=max([_USUAL_GRACE, *timeouts]))
+            settings = replace(settings, grace=_longest_timeout(core))
         supervisor = Supervisor(core, load, settings, until, processes)
         if burst and sys.stderr.isatty() and not as_json:
             with closing(for_burst(core, settings)) as bar:
                 supervisor.run(bar.show)
         else:
             supervisor.run()
+
+
+def _longest_timeout(core: "Core") -> float:
+    handlers = filter(None, map(core.handlers.get, core.handlers))  # values() omits actions
+    return max([_USUAL_GRACE, *(each.timeout or _WITHOUT_TIMEOUT for each in handlers)])
