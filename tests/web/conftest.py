@@ -14,7 +14,7 @@ import uvicorn
 from sqlalchemy import Connection
 
 import ensue
-from ensue import Aggregate, Command, Event, Projection, Retry, Saga
+from ensue import Aggregate, Command, Event, Permanent, Projection, Retry, Saga
 from ensue.web import dashboard
 from support.waiting import wait_until
 
@@ -177,6 +177,16 @@ def tune(monkeypatch):
                 monkeypatch.setattr(module, name, value)
 
     return tune
+
+
+@pytest.fixture
+def charge(app):
+    @app.task
+    def charge(error: str = "") -> None:
+        if error:
+            raise Permanent(error)
+
+    return charge
 
 
 @pytest.fixture

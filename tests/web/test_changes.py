@@ -4,21 +4,11 @@ import logging
 
 import pytest
 
-from ensue import Permanent, current_job
+from ensue import current_job
 from support.waiting import wait_until
 from support.watching import reaches
 
 anywhere = pytest.mark.only("sqlite")
-
-
-@pytest.fixture
-def charge(app):
-    @app.task
-    def charge(error: str = "") -> None:
-        if error:
-            raise Permanent(error)
-
-    return charge
 
 
 @pytest.fixture

@@ -67,6 +67,6 @@ def test_a_large_map_is_drawn_while_pages_go_on_answering(app, client):
 
 
 def test_a_database_that_does_not_answer_is_unhealthy(app, client, gate, monkeypatch):
-    monkeypatch.setattr(site, "_PATIENCE", 0.1)
+    monkeypatch.setattr(site, "_PAGE_TIMEOUT", 0.1)
     app._database.declare(lambda tx: gate.wait())
     assert client.get("/health").status_code == 503

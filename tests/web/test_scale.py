@@ -22,16 +22,6 @@ def counting(monkeypatch, gate):
     return gate
 
 
-@pytest.fixture
-def charge(app):
-    @app.task
-    def charge(error: str = "") -> None:
-        if error:
-            raise Permanent(error)
-
-    return charge
-
-
 @pytest.mark.pitfall("ui-scale")
 def test_a_request_counts_only_a_few_and_the_background_the_rest(
     app, charge, reader, tune, counting

@@ -15,7 +15,7 @@ log = logging.getLogger("ensue.web")
 _REST = 60
 """It rests for this many times as long as it has worked, however many people are looking."""
 _STALE_AFTER = 30.0
-"""Seconds beyond that rest. By then nobody has been looking, so the answer is dropped."""
+"""An answer that is this many seconds older than two rests is dropped: nobody has been asking."""
 
 
 class Background:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
+from ensue.doctor.checkup import count_up_to
 from ensue.jobs.enqueue import split_lane
 from ensue.jobs.records import HISTORY_STATES
 from ensue.sagas.namespace import STATUSES
@@ -16,19 +17,20 @@ from ensue.web.background import Background
 T = TypeVar("T")
 
 FEW = 10_000
-PATIENCE = 300 * MICROSECONDS
+OVERDUE_AFTER = 300 * MICROSECONDS
 """A job that has been due for this long, and is not blocked, is overdue."""
 
 LIVE_STATES = tuple(state for state in STATES if state not in HISTORY_STATES)
 
+_OVERDUE = f"{{now}} - {OVERDUE_AFTER}"
 _SETS = {
     **{s: f"ensue_jobs {{claim_index}} WHERE state = '{s}'" for s in LIVE_STATES},
     **{s: f"ensue_history {{finished_index}} WHERE state = '{s}'" for s in HISTORY_STATES},
     **{f"{s} sagas": f"ensue_sagas WHERE status = '{s}'" for s in STATUSES},
     "unrouted": "ensue_events {position_index} WHERE position IS NULL",
-    "unpromoted": f"ensue_jobs {{wake_index}} WHERE wake_at BETWEEN 1 AND {{now}} - {PATIENCE}",
+    "unpromoted": f"ensue_jobs {{wake_index}} WHERE wake_at BETWEEN 1 AND {_OVERDUE}",
 }
-_AGES = f"MIN(run_at), SUM(CASE WHEN run_at <= {{now}} - {PATIENCE} THEN 1 ELSE 0 END)"
+_AGES = f"MIN(run_at), SUM(CASE WHEN run_at <= {_OVERDUE} THEN 1 ELSE 0 END)"
 
 
 class Figure(NamedTuple):
@@ -45,13 +47,8 @@ class LaneCount(NamedTuple):
     overdue: int
 
 
-def count_up_to(tx: Transaction, source: str, most: int, **params: object) -> int:
-    sql = f"SELECT COUNT(*) FROM (SELECT 1 AS one FROM {source} LIMIT {most}) AS some_rows"
-    return int(tx.value(sql, **params))
-
-
 class Census:
-    """One request's."""
+    """The counts for one request, each made at most once."""
 
     def __init__(self, database: Database, background: Background) -> None:
         self._database, self._background = database, background
@@ -93,7 +90,9 @@ class Census:
         if (lanes := self.lanes(state)) is None:
             return None
         chosen = (e for e in lanes if queue in (None, e.queue) and e.name in (names or [e.name]))
-        return Figure(sum(each.jobs for each in chosen), self._accuracy(state))
+        return Figure(
+            sum(each.jobs for each in chosen), "exact" if self.is_few(state) else "recent"
+        )
 
     def oldest_wait(self, queue: str) -> float | None:
         """In seconds, of its ready jobs."""
@@ -107,14 +106,11 @@ class Census:
             return Figure(total, "at least")
         return Figure(total, unpromoted.accuracy if self.is_few("ready") else "recent")
 
-    def _accuracy(self, state: str) -> Literal["exact", "recent"]:
-        return "exact" if self.is_few(state) else "recent"
-
     def _later(self, key: str, work: Callable[[Transaction], T]) -> T | None:
         return self._background.latest(key, partial(self._database.read, work))
 
 
 def _count_lanes(tx: Transaction, state: str) -> list[LaneCount]:
-    ages = _AGES if state == "ready" else "0, 0"  # which the index alone cannot give
+    ages = _AGES if state == "ready" else "0, 0"  # ages are not in the index, so cost more
     rows = tx.rows(f"SELECT lane, COUNT(*), {ages} FROM {_SETS[state]} GROUP BY lane")
     return [LaneCount(*split_lane(lane), jobs, due, int(late)) for lane, jobs, due, late in rows]

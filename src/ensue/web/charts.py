@@ -9,11 +9,12 @@ from ensue.jobs import tallies
 from ensue.jobs.tallies import STEP, Tally
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, instant
-from ensue.web.formats import brief, counted, span
+from ensue.web.formats import brief, span
+from ensue.wording import counted
 
 BARS = 60
 RANGES = {"10m": STEP, "1h": 6 * STEP, "6h": 36 * STEP, "24h": 144 * STEP}
-"""How wide a bar is."""
+"""For each range that can be chosen, the time that one bar covers."""
 
 
 class Bar(NamedTuple):

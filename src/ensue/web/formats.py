@@ -1,14 +1,8 @@
-"""The templates, and how they spell numbers, times and values."""
+"""How the dashboard spells numbers and times."""
 
-import hashlib
 from datetime import datetime
-from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from ensue.times import instant
 from ensue.web.census import Figure
-from ensue.web.masking import Mask
 
 _SPANS = ((86_400 * 2, 86_400, "d"), (3600, 3600, "h"), (60, 60, "min"), (1, 1, "s"))
 
@@ -44,28 +38,5 @@ def figure(counted: Figure | None) -> str:
     return "~" * approximate + brief(counted.number) + "+" * (counted.accuracy == "at least")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _rounded(number: float) -> str:
     return f"{number:,.{int(number < 10)}f}".removesuffix(".0")
-
-
-def _assets_digest() -> str:
-    assets = sorted(files("ensue.web").joinpath("static").iterdir(), key=lambda each: each.name)
-    return hashlib.sha256(b"".join(each.read_bytes() for each in assets)).hexdigest()[:10]
-
-
-TEMPLATES = Environment(
-    loader=PackageLoader("ensue.web"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-TEMPLATES.globals["assets"] = _assets_digest()
-TEMPLATES.filters |= {each.__name__: each for each in (span, distance, brief, figure, counted)}
-TEMPLATES.filters |= {"instant": instant, "masked": lambda text: Mask().text(text or "")}
-TEMPLATES.filters["commas"] = "{:,}".format

@@ -1,12 +1,11 @@
 """The filter on the jobs page, and the cheapest way to walk it."""
 
-import hashlib
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from datetime import UTC
 from typing import Any
 
+from ensue.doctor.checkup import count_up_to
 from ensue.errors import ConfigurationError
 from ensue.jobs.enqueue import split_lane
 from ensue.jobs.filters import Filters, Selection, check_id
@@ -18,9 +17,10 @@ from ensue.storage.schema.jobs import STATES
 from ensue.storage.transaction import Transaction
 from ensue.times import stamp
 from ensue.web import summaries
-from ensue.web.census import FEW, PATIENCE, count_up_to
+from ensue.web.census import FEW, OVERDUE_AFTER
+from ensue.web.error_groups import error_group, gist
 from ensue.web.summaries import JobSummary
-from ensue.web.visit import Visit
+from ensue.web.visit import Visit, spelled
 from ensue.web.walk import BROWSING, SEARCH_BITE, SEARCHING, Source, Walk
 
 FILTERS = (
@@ -32,25 +32,6 @@ TABS = ("all", "scheduled", "blocked", "ready", "running", "overdue", *FINAL_STA
 _STATES_OF = {"all": STATES, "overdue": ("ready", "scheduled")}
 _USUAL_SORT = dict.fromkeys(FINAL_STATES, "-time") | {"scheduled": "time", "all": "-id"}
 _SORTS = ("id", "time", "name", "queue", "attempts", "took")
-_PARTICULARS = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|(?<![\w@.+-])[\w@.+-]*[\d@][\w@.+-]*""")
-
-
-def gist(error: str) -> str:
-    """An error without the ids, numbers and quoted values that differ from job to job."""
-    kind, colon, message = error.partition("\n")[0][:300].partition(": ")
-    return kind + colon + _PARTICULARS.sub("…", message) if colon else _PARTICULARS.sub("…", kind)
-
-
-def error_group(pattern: str) -> str:
-    """Names a gist in a URL, where it must give no secret away. Its type helps to find it."""
-    kind = re.match(r"[A-Za-z]*(?=:|$)|", pattern)
-    return f"{kind and kind[0]}.{hashlib.sha256(pattern.encode()).hexdigest()[:8]}"
-
-
-def spelled(given: str | None, known: Collection[str]) -> str | None:
-    """A name that was typed in the wrong letter case, if it can mean only one."""
-    alike = {each for each in known if given and each.lower() == given.lower()}
-    return alike.pop() if len(alike) == 1 else given
 
 
 def _argument(given: str) -> tuple[str, str]:
@@ -65,7 +46,7 @@ def _argument(given: str) -> tuple[str, str]:
 
 class JobQuery:
     def __init__(self, visit: Visit, tx: Transaction, only: Collection[str] | None = None) -> None:
-        """A change gives the states that it applies to."""
+        """For a change, `only` is the states that it applies to."""
         given = self._given = visit.params
         self._exact, only = only is not None, only or STATES
         self.tab = visit.choice("state", TABS, "all")
@@ -81,14 +62,7 @@ class JobQuery:
         self._params: dict[str, Any] = self._selection.params
         self._period = self._bound_time(visit)
         self._few = self._narrow_to_few(tx)
-        indexed = self.tab in (*HISTORY_STATES, "scheduled")
-        known = [each for each in _SORTS if each != "took" or self.tab == "succeeded"]
-        self.sorts = known if self._few else ["id", "time"] if indexed else ["id"]
-        usual = _USUAL_SORT.get(self.tab, "id")
-        self.sort = visit.choice("sort", [sign + s for s in known for sign in ("", "-")], usual)
-        self.too_many_to_sort = "sort" in given and self.sort.lstrip("-") not in self.sorts
-        if self.sort.lstrip("-") not in self.sorts:
-            self.sort = usual if usual.lstrip("-") in self.sorts else "-id"
+        self._choose_sort(visit)
 
     def walk(self) -> Walk[JobSummary]:
         by = self.sort.lstrip("-")
@@ -111,24 +85,39 @@ class JobQuery:
         columns = (column, "id") if by != "id" else ("id + 0",) if self._few else ("id",)
         walk = Walk(sources, self._load, self._params, columns, self.sort.startswith("-"))
         walk.bite = SEARCH_BITE if self.searches else None
-        return replace(walk, stride=300) if "error" in self._given else walk
+        if "error" in self._given:  # SQL matches only its type, so many are then left out
+            walk.stride = 300
+        return walk
 
     def walk_ids(self) -> Walk[int]:
         """For a change to them all: from the newest down, so that it meets no newcomer."""
         self.sort = "-id"
-        walk, unsure = self.walk(), self.searches or "error" in self._given
+        walk = self.walk()
+        needs_confirming = self.searches or "error" in self._given
 
         def load(tx: Transaction, ids: list[int]) -> Mapping[int, int]:
-            return {job_id: job_id for job_id in (self._load(tx, ids) if unsure else ids)}
+            return {job_id: job_id for job_id in (self._load(tx, ids) if needs_confirming else ids)}
 
-        stride = 100 if unsure else BATCH
+        stride = 100 if needs_confirming else BATCH
         return Walk(walk.sources, load, self._params, walk.columns, stride=stride, bite=walk.bite)
+
+    def _choose_sort(self, visit: Visit) -> None:
+        """A few jobs sort by anything. Many sort only by what has an index."""
+        indexed = self.tab in (*HISTORY_STATES, "scheduled")
+        known = [each for each in _SORTS if each != "took" or self.tab == "succeeded"]
+        self.sorts = known if self._few else ["id", "time"] if indexed else ["id"]
+        usual = _USUAL_SORT.get(self.tab, "id")
+        self.sort = visit.choice("sort", [sign + s for s in known for sign in ("", "-")], usual)
+        self.too_many_to_sort = "sort" in self._given and self.sort.lstrip("-") not in self.sorts
+        if self.sort.lstrip("-") not in self.sorts:
+            self.sort = usual if usual.lstrip("-") in self.sorts else "-id"
 
     def _load(self, tx: Transaction, ids: list[int]) -> Mapping[int, JobSummary]:
         found = summaries.jobs(tx, ids, whole=self.searches)
         return {job_id: job for job_id, job in found.items() if self._confirms(job)}
 
     def _confirms(self, job: JobSummary) -> bool:
+        """SQL finds candidates in the stored text. This checks them against what is shown."""
         search, group = self._given.get("search"), self._given.get("error")
         return (
             job.state in self.states
@@ -177,7 +166,7 @@ class JobQuery:
         if len(period) == 2 and self._params["since"] > self._params["until"]:
             raise ConfigurationError("Since is later than until, so nothing can match. Swap them.")
         if self.tab == "overdue":
-            self._params["late"] = visit.census.now - PATIENCE
+            self._params["late"] = visit.census.now - OVERDUE_AFTER
             period.append("run_at <= :late")
         return period
 

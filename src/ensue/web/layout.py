@@ -12,12 +12,13 @@ from typing import NamedTuple
 from msgspec import json
 from pygraphviz import AGraph  # type: ignore[import-untyped]
 
-_POINTS, _MARGIN = 72, 12
+_POINTS_PER_INCH, _MARGIN = 72, 12
 _WIDEST = 1300
 """Pixels. A wider island flows from left to right, so that its many branches go down the page."""
-_FEW_EDGES, _PATIENCE = 80, 60
+_FEW_EDGES = 80
+_TIMEOUT = 60
 _graphviz = Lock()
-"""It keeps its state in globals."""
+"""Graphviz keeps its state in globals."""
 _one_process = Lock()
 
 Pairs = Sequence[tuple[int, int]]
@@ -31,7 +32,7 @@ class Box(NamedTuple):
 
 
 class Island(NamedTuple):
-    """Nodes that are joined to each other. Boxes and SVG paths are under their places."""
+    """A connected part of the map: a box by each node's index, and an SVG path by each edge's."""
 
     width: int
     height: int
@@ -47,15 +48,15 @@ def lay_out(sizes: Pairs, edges: Pairs) -> Future[list[Island] | None]:
         with _graphviz:
             drawing.set_result(_islands(sizes, edges))
     else:
-        Thread(target=lambda: drawing.set_result(_elsewhere(sizes, edges)), daemon=True).start()
+        Thread(target=lambda: drawing.set_result(_in_subprocess(sizes, edges)), daemon=True).start()
     return drawing
 
 
-def _elsewhere(sizes: Pairs, edges: Pairs) -> list[Island] | None:
+def _in_subprocess(sizes: Pairs, edges: Pairs) -> list[Island] | None:
     """Graphviz holds the GIL and cannot be stopped, so a large map gets a process of its own."""
     command, question = [sys.executable, "-P", __file__], json.encode((sizes, edges))
     with _one_process, suppress(SubprocessError, OSError):
-        answer = run(command, input=question, capture_output=True, timeout=_PATIENCE, check=True)
+        answer = run(command, input=question, capture_output=True, timeout=_TIMEOUT, check=True)
         return json.decode(answer.stdout, type=list[Island])
     return None
 
@@ -84,7 +85,7 @@ def _place(
     if len(edges) > _FEW_EDGES:  # or its search for a tidier picture takes minutes
         graph.graph_attr.update(nslimit=0.2, nslimit1=1, mclimit=0.1, splines="polyline")
     for node, (width, height) in sizes.items():
-        size = {"width": width / _POINTS, "height": height / _POINTS}
+        size = {"width": width / _POINTS_PER_INCH, "height": height / _POINTS_PER_INCH}
         graph.add_node(node, label="", shape="box", **size)
     for place, edge in edges.items():
         graph.add_edge(*edge, key=str(place), arrowsize=0.7)

@@ -39,7 +39,7 @@ _IN_NAME = re.compile(_NAME, re.IGNORECASE | re.VERBOSE)
 _LABEL = re.compile(r"[\w-]{1,40}")
 _MESSAGE = re.compile(r": .*", re.DOTALL)
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_SHORTEST_TELLTALE, _MOST_TELLTALES = 4, 5000
+_SHORTEST_SECRET, _MOST_SECRETS = 4, 5000
 _MOST_VALUES, _LONGEST_TEXT = 2000, 100_000
 
 
@@ -49,11 +49,14 @@ def _is_secret(name: str) -> bool:
 
 
 class Mask:
-    """It remembers the values that it has hidden, so show it the data before any text."""
+    """Remembers the values of secret fields, and hides them in text too. So give it a job's data
+    (`value`, `stored` or `learn`) before that job's errors and log (`text`).
+    """
 
     def __init__(self) -> None:
-        self._telltales: set[str] = set()
+        self._secrets: set[str] = set()
         self._room = 0.0
+        """How many more values the copy under way may hold. Long text counts as several."""
         self.unsure = False
         """Whether there are secrets that it has not learnt, so that any message may quote one."""
 
@@ -77,16 +80,16 @@ class Mask:
     def text(self, text: object) -> str:
         if self.unsure:
             return _MESSAGE.sub(": …", _scrubbed(str(text)))
-        return self._without_telltales(_scrubbed(str(text)))
+        return self._without_secrets(_scrubbed(str(text)))
 
     def json(self, masked: Any, *, indent: int = -1) -> str:
         """Takes what `value` or `stored` gave."""
         if self.unsure and isinstance(masked, dict) and isinstance(masked.get("error"), str):
             masked = masked | {"error": self.text(masked["error"])}
-        return self._without_telltales(msgspec.json.format(to_json(masked), indent=indent))
+        return self._without_secrets(msgspec.json.format(to_json(masked), indent=indent))
 
-    def _without_telltales(self, text: str) -> str:
-        for each in sorted(self._telltales, key=len, reverse=True):
+    def _without_secrets(self, text: str) -> str:
+        for each in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(each, MASK)
         return text
 
@@ -136,10 +139,10 @@ class Mask:
         if isinstance(secret, dict | list):
             for each in secret.values() if isinstance(secret, dict) else secret:
                 self._remember(each)
-        elif len(self._telltales) >= _MOST_TELLTALES:
+        elif len(self._secrets) >= _MOST_SECRETS:
             self.unsure = True
-        elif type(secret) in (str, int) and len(text := str(secret)) >= _SHORTEST_TELLTALE:
-            self._telltales |= {text, repr(text)[1:-1], to_json(text)[1:-1]}
+        elif type(secret) in (str, int) and len(text := str(secret)) >= _SHORTEST_SECRET:
+            self._secrets |= {text, repr(text)[1:-1], to_json(text)[1:-1]}
 
 
 def _is_pair(items: list[Any]) -> bool:

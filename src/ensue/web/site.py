@@ -32,9 +32,10 @@ from ensue.web.pages import (
 from ensue.web.visit import Visit
 
 View = Callable[[Visit], Response]
-Hop = Callable[[View], Callable[[Visit], Awaitable[Response]]]
+ToThread = Callable[[View], Callable[[Visit], Awaitable[Response]]]
 
-_PATIENCE = 15
+_PAGE_TIMEOUT = 15
+"""Seconds. A change has none, since it would go on unseen."""
 
 PAGES: dict[str, View] = {
     "/": overview.page,
@@ -86,21 +87,23 @@ def dashboard(
     return build(app, authorize, read_only)
 
 
-def build(app: App, authorize: Authorize, read_only: bool, hop: Hop | None = None) -> Starlette:
-    """A host framework may have its own `hop` from a coroutine to the thread that runs a view."""
+def build(
+    app: App, authorize: Authorize, read_only: bool, to_own_thread: ToThread | None = None
+) -> Starlette:
+    """A host framework passes `to_own_thread` to run each view on its request's own thread."""
     background, threads = Background(), CapacityLimiter(8)  # not those that the host app shares
 
     def visit_of(request: Request) -> Visit:
         return Visit(app, request, background, read_only)
 
     async def answer(view: View, visit: Visit) -> Response:
-        if hop:
-            return await hop(view)(visit)
+        if to_own_thread:
+            return await to_own_thread(view)(visit)
         if visit.request.method == "POST":
             return await to_thread.run_sync(view, visit, limiter=threads)
-        with move_on_after(_PATIENCE):
+        with move_on_after(_PAGE_TIMEOUT):
             return await to_thread.run_sync(view, visit, abandon_on_cancel=True, limiter=threads)
-        raise DatabaseUnavailable(f"The database gave no answer in {_PATIENCE} s. Check on it.")
+        raise DatabaseUnavailable(f"The database gave no answer in {_PAGE_TIMEOUT} s. Check on it.")
 
     def route(path: str, view: View, method: str) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -113,7 +116,7 @@ def build(app: App, authorize: Authorize, read_only: bool, hop: Hop | None = Non
 
         return Route(path, endpoint, methods=[method])
 
-    def astray(request: Request, error: Exception) -> Response:
+    def no_such_route(request: Request, error: Exception) -> Response:
         visit = visit_of(request)
         return visit.finish(visit.problem(error))
 
@@ -122,4 +125,4 @@ def build(app: App, authorize: Authorize, read_only: bool, hop: Hop | None = Non
         *(route(path, view, "POST") for path, view in CHANGES.items()),
         Mount("/static", StaticFiles(packages=[("ensue.web", "static")])),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: astray})
+    return Starlette(routes=routes, exception_handlers={HTTPException: no_such_route})

@@ -16,6 +16,7 @@ from ensue.times import MICROSECONDS, instant
 from ensue.web.masking import Mask
 
 _GLIMPSE, _WHOLE = 8000, 2**30
+"""How much of a payload is read: for a list, and for a search."""
 _READ_FOR_SECRETS = 2**21
 _LONGEST_PREVIEW = 200
 _PAYLOAD = "substr({raw_payload}, 1, :most)"
@@ -145,11 +146,12 @@ def quoted_job(data: Any) -> int | None:
     return job_id if type(job_id) is int and 0 < job_id < 2**63 else None
 
 
-def learn_secrets(tx: Transaction, pupils: Iterable[tuple[Mask, int | None]]) -> None:
-    """Shows each mask a job's arguments, so that it knows them when that job's error has them.
-    They share an allowance. A mask whose job is over its share shows only an error's type.
+def learn_secrets(tx: Transaction, masks_and_jobs: Iterable[tuple[Mask, int | None]]) -> None:
+    """Has each mask learn the secrets in a job's arguments, since that job's error may quote them.
+
+    The jobs share `_READ_FOR_SECRETS`. If one is over its share, its mask shows only errors' types.
     """
-    wanted = [(mask, job_id) for mask, job_id in pupils if job_id]
+    wanted = [(mask, job_id) for mask, job_id in masks_and_jobs if job_id]
     ids = list({job_id for _, job_id in wanted})
     most = max(_READ_FOR_SECRETS // max(len(ids), 1), _GLIMPSE)
     rows = [row for shape in _ARGUMENTS for row in tx.select(shape, ids, most=most)]

@@ -28,7 +28,7 @@ from ensue.storage.transaction import Transaction
 from ensue.times import instant
 from ensue.web.background import Background
 from ensue.web.census import Census
-from ensue.web.formats import TEMPLATES
+from ensue.web.rendering import TEMPLATES
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ _STATUSES: dict[type, int] = {
     DatabaseUnavailable: 503,
     SchemaMismatch: 503,
 }
-_ASTRAY = {
+_ROUTING_ERRORS = {
     "Not Found": "The dashboard has no such page. Choose one from the menu.",
     "Method Not Allowed": "Pages are read with GET, and changes are made with POST.",
 }
@@ -56,13 +56,19 @@ _HEADERS = {
 }
 
 
+def spelled(given: str | None, known: Collection[str]) -> str | None:
+    """A name that was typed in the wrong letter case, if it can mean only one."""
+    alike = {each for each in known if given and each.lower() == given.lower()}
+    return alike.pop() if len(alike) == 1 else given
+
+
 class Visit:
     def __init__(self, app: App, request: Request, background: Background, read_only: bool) -> None:
         self.app, self.request, self.read_only = app, request, read_only
         self.core, self.background = app._core, background
         self.form: Mapping[str, list[str]] = {}
         self.params: dict[str, str] = {}
-        """The query's values that `expect` has checked, but for blank ones."""
+        """The query's values that are not blank, once `expect` has checked them."""
         self._prefix = quote(request.scope.get("root_path", "").rstrip("/"))
         self._cookies: dict[str, str] = {}
         request.state.ensue_cookies = self._cookies
@@ -115,7 +121,7 @@ class Visit:
 
     @property
     def by(self) -> str:
-        """Ends the line that a change leaves in a log."""
+        """Who is asking, for the line that a change leaves in a log."""
         scope, client = self.request.scope, self.request.client
         user = None
         with suppress(NotImplementedError):
@@ -127,7 +133,8 @@ class Visit:
     # The database
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        return self.core.database.run(work)  # its `read` leaves PostgreSQL free to choose a scan
+        # Unlike the database's own `read`, this keeps PostgreSQL from scanning a whole table.
+        return self.core.database.run(work)
 
     @cached_property
     def census(self) -> Census:
@@ -178,7 +185,10 @@ class Visit:
         """It needs no database, and shows nothing but the error."""
         status, message = _STATUSES.get(type(error), 400), str(error)
         if isinstance(error, HTTPException):
-            status, message = error.status_code, _ASTRAY.get(str(error.detail), error.detail)
+            status, message = (
+                error.status_code,
+                _ROUTING_ERRORS.get(str(error.detail), error.detail),
+            )
         response = self.render("problem", status, title=HTTPStatus(status).phrase, message=message)
         response.headers.update(getattr(error, "headers", None) or {})
         return response

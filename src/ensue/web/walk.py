@@ -24,7 +24,7 @@ BROWSING, SEARCHING = 0.08, 1.0
 """Seconds of looking, for one request."""
 
 SEARCH_BITE = 2
-"""A search reads whole payloads, and masking a megabyte can take a good part of its second."""
+"""A search's `bite`. It loads whole payloads, and masking a megabyte takes much of its second."""
 
 _WIDEST = 20_000
 
@@ -32,8 +32,9 @@ _WIDEST = 20_000
 class Source(NamedTuple):
     table: str
     narrow: str = "TRUE"
-    """What an index serves."""
+    """The condition that an index serves."""
     match: str = "TRUE"
+    """The condition that is tested on each row of a window."""
 
 
 class Found(NamedTuple, Generic[T]):

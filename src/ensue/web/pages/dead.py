@@ -7,7 +7,7 @@ from starlette.responses import Response
 from ensue.jobs.lanes import keys_in
 from ensue.storage.transaction import Transaction
 from ensue.web import summaries
-from ensue.web.job_query import error_group, gist
+from ensue.web.error_groups import error_group, gist
 from ensue.web.visit import Visit
 
 _MOST_READ, _MOST_GROUPS = 5000, 100
@@ -57,7 +57,7 @@ def _group(tx: Transaction, sample: bool) -> list[Group]:
     found: dict[tuple[str, str], Group] = {}
     for name, error, jobs, first, last, newest in rows:
         place = name, error_group(gist(error or ""))
-        group = found.get(place) or found.setdefault(place, Group(*place, first))
+        group = found.setdefault(place, Group(*place, first))
         group.jobs += jobs
         group.first, group.last = min(group.first, first), max(group.last, last)
         group.example = max(group.example, newest)

@@ -10,10 +10,9 @@ from ensue.jobs.run import storable
 from ensue.storage.statements import to_json
 from ensue.storage.transaction import Transaction
 from ensue.web import summaries
-from ensue.web.job_query import spelled
 from ensue.web.masking import Mask
 from ensue.web.summaries import EventSummary
-from ensue.web.visit import Visit
+from ensue.web.visit import Visit, spelled
 from ensue.web.walk import BROWSING, SEARCH_BITE, SEARCHING, Source, Walk
 
 _MOST_NODES = 300
@@ -48,13 +47,12 @@ def listing(visit: Visit) -> Response:
         contains = visit.core.database.pool.dialect.contains
         spellings = sorted({search, to_json(search)[1:-1]})
         match.append(f"({' OR '.join(contains('payload', each, bind) for each in spellings)})")
-    walk = Walk([Source("ensue_events", "TRUE", " AND ".join(match))], load, params)
+    source, columns = Source("ensue_events", "TRUE", " AND ".join(match)), ["id"]
     if stream := given.get("stream"):
-        source = Source(
-            "ensue_events {stream_index}", f"stream = {bind(stream)}", " AND ".join(match)
-        )
-        walk = Walk([source], load, params, ("version", "id"))
-    seconds, walk.bite = (SEARCHING, SEARCH_BITE) if search else (BROWSING, None)
+        source = Source("ensue_events {stream_index}", f"stream = {bind(stream)}", source.match)
+        columns = ["version", "id"]
+    walk = Walk([source], load, params, columns, bite=SEARCH_BITE if search else None)
+    seconds = SEARCHING if search else BROWSING
     found = visit.read(lambda tx: walk.find(tx, given.get("after"), seconds))
     return visit.render("events", found=found, names=names)
 

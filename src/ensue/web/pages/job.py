@@ -63,10 +63,8 @@ def _effects(
 ) -> tuple[list[summaries.JobSummary], list[summaries.EventSummary]]:
     params = {"id": job_id, "most": _MOST_EFFECTS + 1}
     ids = [i for table in records.COLUMNS for i in tx.column(_CHILDREN % table, **params)]
-    children, events = (
-        summaries.jobs(tx, ids),
-        summaries.events(tx, tx.column(_PUBLISHED, **params)),
-    )
+    children = summaries.jobs(tx, ids)
+    events = summaries.events(tx, tx.column(_PUBLISHED, **params))
     return [children[i] for i in sorted(children)], [events[i] for i in sorted(events)]
 
 

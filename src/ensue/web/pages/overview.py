@@ -1,5 +1,6 @@
 """The front page."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from starlette.responses import Response
@@ -22,7 +23,7 @@ def page(visit: Visit) -> Response:
         ranges=RANGES,
         chosen=chosen,
         charts=visit.read(lambda tx: charts(tx, census.now, RANGES[chosen])),
-        queues=sorted({*paused, *queue_names(visit)}),
+        queues=queue_names(visit, paused),
         paused=paused,
         workers=visit.read(read_workers),
         chores=visit.read(lambda tx: health.check(tx, visit.core, None)),
@@ -30,10 +31,10 @@ def page(visit: Visit) -> Response:
     )
 
 
-def queue_names(visit: Visit) -> set[str]:
-    """Those that hold jobs, and those that this app would use."""
+def queue_names(visit: Visit, paused: Iterable[str]) -> list[str]:
+    """Those that are paused or hold jobs, and those that this app would use."""
     held = {lane.queue for state in LIVE_STATES for lane in visit.census.lanes(state) or ()}
-    return held | {handler.queue for handler in visit.core.handlers.values()}
+    return sorted({*paused, *held, *(handler.queue for handler in visit.core.handlers.values())})
 
 
 def _findings(visit: Visit) -> list[Finding] | None:

@@ -51,7 +51,7 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         visit, census = self._visit, self._visit.census
         chores, paused = _chores(visit), visit.read(queues.paused)
-        names = sorted({*paused, *queue_names(visit)})
+        names = queue_names(visit, paused)
         attempts = CounterMetricFamily(
             "ensue_attempts", "Attempts made.", labels=["name", "outcome"]
         )

@@ -14,10 +14,10 @@ from ensue.jobs.transitions import BATCH
 from ensue.storage.statements import to_json
 from ensue.web import summaries
 from ensue.web.census import FEW
-from ensue.web.formats import counted
 from ensue.web.job_query import FILTERS, JobQuery
 from ensue.web.visit import Visit
 from ensue.web.walk import BROWSING
+from ensue.wording import counted
 
 _NEWEST = "SELECT (SELECT MAX(id) FROM ensue_jobs), (SELECT MAX(id) FROM ensue_history)"
 _SLICE = 3.0

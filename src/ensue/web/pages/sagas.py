@@ -10,9 +10,8 @@ from ensue.sagas.steps import SagaHandler
 from ensue.storage.statements import Select
 from ensue.storage.transaction import Transaction
 from ensue.web import summaries
-from ensue.web.job_query import spelled
 from ensue.web.masking import Mask
-from ensue.web.visit import Visit
+from ensue.web.visit import Visit, spelled
 from ensue.web.walk import BROWSING, Source, Walk
 
 _MOST_STEPS = 300
@@ -68,13 +67,13 @@ def page(visit: Visit) -> Response:
     visit.expect("skip")
     saga, mask, skip = _find(visit), Mask(), visit.number("skip", 0)
     book, state = saga.book, mask.stored(saga.state)
-    page = {"key": saga.saga_key, "most": _MOST_STEPS + 1, "skip": skip}
-    steps = visit.read(lambda tx: tx.rows(_STEPS, **page))
+    window = {"key": saga.saga_key, "most": _MOST_STEPS + 1, "skip": skip}
+    steps = visit.read(lambda tx: tx.rows(_STEPS, **window))
     timers = {name: timer.job_id for name, timer in book.timers.items()}
     pending = [*book.commands, *(book.undoing or ())[:1]][:_MOST_STEPS]
     ids = [*pending, *timers.values(), book.stuck_on or 0]
-    told = {book.stuck_on, *(job_id for _, kind, _, job_id, _ in steps if kind in _SETBACKS)}
-    visit.read(lambda tx: summaries.learn_secrets(tx, [(mask, job_id) for job_id in told]))
+    failed = {book.stuck_on, *(job_id for _, kind, _, job_id, _ in steps if kind in _SETBACKS)}
+    visit.read(lambda tx: summaries.learn_secrets(tx, [(mask, job_id) for job_id in failed]))
     return visit.render(
         "saga",
         saga=saga,

@@ -9,10 +9,10 @@ from starlette.responses import Response
 
 from ensue.jobs import log
 from ensue.schedules.records import Schedule
-from ensue.web.formats import counted
 from ensue.web.masking import Mask
 from ensue.web.visit import Visit
 from ensue.web.walk import PAGE, Found
+from ensue.wording import counted
 
 _UNITS = (("week", 604_800), ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 _PAYLOAD = "SELECT payload FROM ensue_schedules WHERE name = :name"

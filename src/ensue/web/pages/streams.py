@@ -8,10 +8,9 @@ from ensue.commands import streams
 from ensue.errors import ConfigurationError, DatabaseUnavailable, NotFound
 from ensue.storage.transaction import Transaction
 from ensue.web import summaries
-from ensue.web.job_query import spelled
 from ensue.web.masking import Mask
 from ensue.web.summaries import EventSummary
-from ensue.web.visit import Visit
+from ensue.web.visit import Visit, spelled
 from ensue.web.walk import PAGE, Found
 
 _NEXT = """SELECT stream FROM ensue_events {stream_index} WHERE stream %s :after
