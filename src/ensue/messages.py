@@ -13,7 +13,7 @@ import msgspec
 
 from ensue.errors import ConfigurationError
 
-MAX_NAME_LENGTH = 200
+_LONGEST_NAME = 200
 
 T = TypeVar("T")
 M = TypeVar("M", bound="Message")
@@ -41,13 +41,13 @@ def check_name(name: object, what: str = "A name") -> str:
     """Return `name` if it can be stored and shown safely."""
     if (
         isinstance(name, str)
-        and 1 <= len(name) <= MAX_NAME_LENGTH
+        and 1 <= len(name) <= _LONGEST_NAME
         and name.isprintable()
         and " " not in name
     ):
         return name
     raise ConfigurationError(
-        f"{what} must be 1 to {MAX_NAME_LENGTH} characters without whitespace or control "
+        f"{what} must be 1 to {_LONGEST_NAME} characters without whitespace or control "
         f"characters, not {name!r:.60}."
     )
 

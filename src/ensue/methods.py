@@ -61,6 +61,7 @@ class Methods(Generic[M]):
     """A class's methods in one role. Their annotations are read when first needed."""
 
     def __init__(self, cls: type, role: Role, base: type[M]) -> None:
+        # By name: the member, and its (on, once) in each of its roles.
         members: dict[str, tuple[Any, dict[str, tuple[Any, bool]]]] = {}
         for each in reversed(cls.__mro__):
             for name, member in vars(each).items():

@@ -13,7 +13,7 @@ from ensue.errors import ConfigurationError
 from ensue.messages import Message, family
 
 M = TypeVar("M", bound=Message)
-Handler = Callable[..., Any]
+Function = Callable[..., Any]
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format
@@ -27,7 +27,7 @@ class UnresolvedAnnotation(ConfigurationError):
     """An annotation uses a name that is not defined, or not yet."""
 
 
-def handler_name(fn: Handler) -> str:
+def handler_name(fn: Function) -> str:
     """The function's own name, or `Class.method` for a bound method."""
     name = getattr(fn, "__name__", None)
     if not isinstance(name, str) or name == "<lambda>":
@@ -38,18 +38,18 @@ def handler_name(fn: Handler) -> str:
     return name
 
 
-def label(fn: Handler) -> str:
+def label(fn: Function) -> str:
     """What to call any callable in an error. Its repr could show the secrets bound to it."""
     named = (getattr(layer, "__qualname__", None) for layer in _layers(fn))
     return next(filter(None, named), type(fn).__name__).rpartition("<locals>.")[2]
 
 
-def is_async(fn: Handler) -> bool:
+def is_async(fn: Function) -> bool:
     """Whether `fn`, or anything that it wraps, is an `async def`."""
     return any(map(inspect.iscoroutinefunction, _layers(fn)))
 
 
-def signature_of(fn: Handler) -> inspect.Signature:
+def signature_of(fn: Function) -> inspect.Signature:
     """The signature, with its annotations left unevaluated."""
     try:
         return _signature(fn)
@@ -59,7 +59,7 @@ def signature_of(fn: Handler) -> inspect.Signature:
         ) from None
 
 
-def accepted_types(fn: Handler, base: type[M], on: Any = None) -> tuple[type[M], ...]:
+def accepted_types(fn: Function, base: type[M], on: Any = None) -> tuple[type[M], ...]:
     """The subclasses of `base` selected by `on`, or else by the first parameter's annotation."""
     kind = base.__name__
     cure = f"Annotate its first parameter with a subclass of {kind} or a union, or pass on=."
@@ -82,12 +82,12 @@ def accepted_types(fn: Handler, base: type[M], on: Any = None) -> tuple[type[M],
     return selected
 
 
-def returned_types(fn: Handler) -> tuple[type[Message], ...]:
+def returned_types(fn: Function) -> tuple[type[Message], ...]:
     """The message classes anywhere in the return annotation."""
     return tuple(dict.fromkeys(_messages_in(return_annotation(fn))))
 
 
-def return_annotation(fn: Handler) -> Any:
+def return_annotation(fn: Function) -> Any:
     """The evaluated return annotation. It only informs, so one that cannot be read is `Any`."""
     try:
         return evaluate(fn, signature_of(fn).return_annotation)
@@ -95,7 +95,7 @@ def return_annotation(fn: Handler) -> Any:
         return Any
 
 
-def evaluate(fn: Handler, annotation: Any) -> Any:
+def evaluate(fn: Function, annotation: Any) -> Any:
     """Evaluate one annotation of `fn`, so that the others may use type-checking-only imports."""
     if annotation is inspect.Parameter.empty:
         return Any
@@ -115,13 +115,14 @@ def evaluate(fn: Handler, annotation: Any) -> Any:
         ) from None
 
 
-def remember_scope(fn: Handler) -> None:
+def remember_scope(fn: Function) -> None:
     """Keep the local names that `fn`'s annotations use, for after its definer has returned."""
     if function := _definition(fn):
         _local_names(function)
 
 
 def _local_names(function: FunctionType) -> dict[str, Any]:
+    """For a function defined inside another: the outer one's names that its annotations use."""
     if "<locals>" not in function.__qualname__:
         return {}
 
@@ -169,7 +170,7 @@ def _layers(fn: Any) -> Iterator[Any]:
         yield from _layers(type(fn).__call__)
 
 
-def _definition(fn: Handler) -> FunctionType | None:
+def _definition(fn: Function) -> FunctionType | None:
     *_, innermost = _layers(fn)
     return innermost if inspect.isfunction(innermost) else None
 

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ensue import STOP, Bus
 from ensue.errors import ConfigurationError, InvalidPayload
-from ensue.inline import STOP, Bus
 from ensue.messages import Command, Event
 
 
@@ -27,7 +27,7 @@ def test_higher_priority_runs_first_and_ties_keep_their_order(bus):
         bus.listener(lambda event, name=name: calls.append(name), priority, on=Placed)
     assert bus.dispatch(Placed()) is True
     assert calls == list("abcde")
-    assert [each.priority for each in bus.registrations()] == [5, 5, 0, 0, -1]
+    assert [each.priority for each in bus._in_order()] == [5, 5, 0, 0, -1]
 
 
 def test_bases_and_unions_match_once(bus):
@@ -67,7 +67,7 @@ def test_a_function_added_again_is_one_listener(bus):
     bus.listener(calls.append, on=Placed)
     bus.listener(calls.append, on=Placed)
     bus.listener(calls.append, priority=3, on=Paid)
-    [entry] = bus.registrations()
+    [entry] = bus._in_order()
     assert (entry.priority, entry.types) == (3, (Placed, Paid))
     bus.dispatch(Placed())
     assert bus.remove(calls.append) is True
@@ -103,7 +103,7 @@ def test_threads_see_their_own_changes(bus):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(churn, range(4))) == [100] * 4
-    assert bus.registrations() == ()
+    assert bus._in_order() == ()
 
 
 async def notify(event: Placed): ...
@@ -126,7 +126,7 @@ def generates(event: Placed):
 def test_what_cannot_listen_is_refused_at_once(bus, fn, priority, cure):
     with pytest.raises(ConfigurationError, match=cure):
         bus.listener(fn, priority)
-    assert bus.registrations() == ()
+    assert bus._in_order() == ()
 
 
 def test_an_annotation_that_never_resolves_is_reported_at_dispatch(bus):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Optional
 
 import pytest
 
+from ensue import Bus
 from ensue.codec import Arguments, decode_message, encode_message
 from ensue.errors import ConfigurationError
-from ensue.inline import Bus
 from ensue.messages import Command, Event
 from ensue.signatures import accepted_types, handler_name, is_async, remember_scope, returned_types
 

@@ -40,8 +40,8 @@ class Arguments:
         self._parameters = tuple(self._signature.parameters.values())
         self._ordinary = all(each.kind in _POSITIONAL for each in self._parameters)
         self.call: Callable[..., Any] = fn if self._ordinary else self._spread
-        # A call's shape is its arguments' types, then its keywords. These have passed the full
-        # check and hold only scalars, so that another such call needs only to come back equal.
+        # The fast path. A call's shape is its arguments' types, then its keywords. Once a call with
+        # only scalars has passed the full check, others of its shape need only decode as equal.
         self._shapes: dict[tuple[Any, ...], tuple[type[msgspec.Struct], Decoder[Any]]] = {}
 
     def encode(

@@ -13,7 +13,7 @@ from ensue.codec.text import explain, step, subject, write
 from ensue.errors import InvalidPayload
 from ensue.messages import fields_of
 
-MATCH_THE_ANNOTATION = "Pass a value of the annotated type, or annotate the type that you pass"
+_MATCH_THE_ANNOTATION = "Pass a value of the annotated type, or annotate the type that you pass"
 
 _ATOMS = frozenset({str, int, bool, type(None)})
 
@@ -30,7 +30,7 @@ def write_faithfully(
     decode: Callable[[str], Any],
     max_bytes: int,
     what: str,
-    cure: str = MATCH_THE_ANNOTATION,
+    cure: str = _MATCH_THE_ANNOTATION,
 ) -> str:
     """Encode `value`, provided that `decode` brings it back with the same types and values."""
     text = write(value, max_bytes, what)

@@ -104,7 +104,7 @@ def explain(error: Exception) -> str:
     return f"{_tidy(reason)} at `{_tidy(place)}" if path else _tidy(reason)
 
 
-def children(value: Any) -> Iterable[tuple[str, Any]]:
+def _children(value: Any) -> Iterable[tuple[str, Any]]:
     """The parts of a value, each with its step in a path such as `.lines[0]`."""
     if isinstance(value, dict):
         return ((step(key), item) for key, item in value.items())
@@ -134,6 +134,7 @@ def _too_deep(payload: str | bytes) -> bool:
     data = payload.encode() if isinstance(payload, str) else payload
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return False
+    # With escaped quotes gone, every other piece between quotes lies outside a string.
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     outside_strings = b"".join(unescaped.translate(None, _NOT_STRUCTURE).split(b'"')[::2])
     return max(accumulate(map(_DEPTH_STEP.__getitem__, outside_strings), initial=0)) > MAX_DEPTH
@@ -141,11 +142,11 @@ def _too_deep(payload: str | bytes) -> bool:
 
 def _why_unwritable(value: Any, error: Exception) -> str:
     if isinstance(error, RecursionError):
-        deep = (path for path, part in children(value) if _fails([part], RecursionError))
+        deep = (path for path, part in _children(value) if _fails([part], RecursionError))
         return f"{subject(next(deep, ''))} {_TOO_DEEP}"
     path = ""
     for _ in range(MAX_DEPTH):
-        culprit = next((each for each in children(value) if _fails(each[1], type(error))), None)
+        culprit = next((each for each in _children(value) if _fails(each[1], type(error))), None)
         if culprit is None:
             break
         path, value = path + culprit[0], culprit[1]

@@ -5,6 +5,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec import to_builtins
 
@@ -26,7 +27,7 @@ def table(flow: FlowMap) -> str:
 
 
 def markdown(flow: FlowMap) -> str:
-    escape: Escape = lambda name: _MARKUP.sub(r"\\\g<0>", name)  # noqa: E731
+    escape = partial(_MARKUP.sub, r"\\\g<0>")
     rows = [_HEADINGS, ("-",) * len(_HEADINGS), *_rows(flow, escape)]
     return _paragraphs(
         ["# Flow map"],

@@ -54,8 +54,8 @@ def assemble(
 
 
 def _cycles(nodes: list[Node], edges: list[Edge]) -> list[list[str]]:
-    """Enough shortest loops to name each message that is on one. A timeout, a failure or a
-    compensation is no part of a runaway.
+    """A shortest loop through each message that is on one. Timeouts, failures and compensations
+    do not count, since they cannot make a runaway chain.
     """
     successors = _successors(edge for edge in edges if edge.kind in ("handles", "emits"))
     cycles: list[list[str]] = []

@@ -48,7 +48,7 @@ def _scope(function: FunctionType) -> dict[str, Any]:
 
 
 def _loads(code: CodeType, scope: dict[str, Any], owner: type) -> Iterator[tuple[str, object]]:
-    """Each name in order, with its value where that is known. No name ends a statement."""
+    """Each name that the code loads, with its value if known. An empty name ends a statement."""
     value: object = None
     for instruction in dis.get_instructions(code):
         operation, name = instruction.opname, instruction.argval

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from ensue.projections.projection import Projector
 from ensue.sagas.saga import CommandFailed, Script
 from ensue.sagas.steps import SagaHandler
 from ensue.signatures import label, return_annotation, returned_types
+from ensue.wording import suggestions
 
 Kind = type[Message]
 Output = tuple[Kind, EdgeKind]
@@ -31,7 +31,7 @@ class Step(NamedTuple):
     inputs: Sequence[Kind]
     outputs: Sequence[Output] = ()
     takes: Callable[[Kind], bool] | None = None
-    """Where that is not simply every subclass of its inputs."""
+    """Whether it gets messages of a class. By default, it does for subclasses of its inputs."""
     saga: str | None = None
 
 
@@ -55,7 +55,7 @@ def survey(handlers: Iterable[Handler], bus: Bus, start: type[Event] | str | Non
 
 def _listeners(bus: Bus) -> Iterator[Step]:
     seen: Counter[str] = Counter()
-    for each in bus.registrations():
+    for each in bus._in_order():
         seen[name := label(each.fn)] += 1
         yield Step(_node("listener", name + f" ({seen[name]})" * (seen[name] > 1)), each.types)
 
@@ -69,7 +69,7 @@ def _steps(handler: Handler) -> Iterator[Step]:
         for method in (method for methods in roles for method in methods):
             node = _node("saga", f"{handler.name}.{method.fn.__name__}")
             takes = partial(_is_chosen, roles, method)
-            yield Step(node, method.types, list(_asked(script, method)), takes, handler.name)
+            yield Step(node, method.types, list(_saga_outputs(script, method)), takes, handler.name)
     elif isinstance(handler, Subscriber):
         yield Step(node, handler.types, outputs)
     elif isinstance(handler, CommandHandler):
@@ -84,13 +84,16 @@ def _is_chosen(roles: Iterable[Methods[Event]], method: Method[Event], cls: Kind
     return any(methods.taking(cls) is method for methods in roles)
 
 
-def _asked(script: Script, method: Method[Event]) -> Iterator[Output]:
-    """What a saga's method returns, and what else its code names."""
+def _saga_outputs(script: Script, method: Method[Event]) -> Iterator[Output]:
+    """What a saga's method sends: what its annotation says it returns, and what its code names.
+
+    A named class that is not passed straight to `on_abort` or `timeout` is `loose`: it may have
+    been made on an earlier line or by a helper, so its use is inferred from the method's calls.
+    """
     returned, found = _returned(method.bound), mentions(method.fn, script.cls)
     annotated = bool(returned) or return_annotation(method.bound) is type(None)
     yield from ((cls, "emits") for cls in returned)
     for cls, verb in found.messages:
-        # With no verb, it may have been made on an earlier line, or by a helper.
         loose = verb is None and not issubclass(cls, (*returned, *method.types))
         if issubclass(cls, Command):
             if verb == "on_abort" or (loose and annotated and "on_abort" in found.verbs):
@@ -154,8 +157,9 @@ def _chosen(start: object, messages: set[Kind]) -> Kind:
     folded = {name.lower(): cls for name, cls in known.items()}
     if found := known.get(start.strip()) or folded.get(start.strip().lower()):
         return found
-    close = ", ".join(get_close_matches(start, known) or list(known)[:10]) or "none"
-    raise NotFound(f"No handler takes or returns {start!r}. The map has: {close}.")
+    raise NotFound(
+        f"No handler takes or returns {start!r}. The map has: {suggestions(start, known)}."
+    )
 
 
 def _message(cls: Kind) -> Node:

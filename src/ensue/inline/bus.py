@@ -115,11 +115,11 @@ class Bus:
             routes = self._routes
             if event_class not in routes:
                 routes[event_class] = tuple(
-                    each.fn for each in self.registrations() if issubclass(event_class, each.types)
+                    each.fn for each in self._in_order() if issubclass(event_class, each.types)
                 )
             return routes[event_class]
 
-    def registrations(self) -> tuple[Registration, ...]:
+    def _in_order(self) -> tuple[Registration, ...]:
         """Every listener, in calling order."""
         return tuple(sorted(self._registrations, key=lambda each: -each.priority))
 

@@ -22,6 +22,7 @@ class Callback:
     order: int
     needs: int
     takes: int
+    """The fewest and the most arguments that it is called with."""
     call: Function
     acall: Function
     bridged_to: object = None
@@ -29,7 +30,7 @@ class Callback:
     def call_with_fewer(self, *args: Any) -> Any:
         return self.call(*args[: self.takes])
 
-    def is_twin_of(self, other: "Callback") -> bool:
+    def is_same_as(self, other: "Callback") -> bool:
         return (self.order, self.fn, self.bridged_to) == (other.order, other.fn, other.bridged_to)
 
 
@@ -72,8 +73,8 @@ class Chain:
 
     def plus(self, added: Callback) -> "Chain":
         callbacks = list(self.callbacks)
-        twins = (index for index, each in enumerate(callbacks) if each.is_twin_of(added))
-        index = next(twins, len(callbacks))
+        same = (index for index, each in enumerate(callbacks) if each.is_same_as(added))
+        index = next(same, len(callbacks))
         callbacks[index : index + 1] = [added]
         return Chain(callbacks)
 

@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 _NOTHING = Chain()
 
-# The innermost dispatch, as [hooks, name, the dispatch around it]. Its end is marked,
-# because a task that a callback started has a copy of the context and may live on.
+# The innermost dispatch's frame: [hooks, name, the frame around it]. `hooks` is set to None when it
+# ends, because a task that a callback started has a copy of the context and may outlive it.
 _running: ContextVar[list[Any] | None] = ContextVar("ensue_hook", default=None)
 
 
@@ -255,7 +255,7 @@ class Hooks:
 
 
 def _end(frame: list[Any]) -> None:
-    """Keeps only the way to dispatches still running, or a relay of tasks would pile up frames."""
+    """Also unlinks the ended frames around it, or tasks that start tasks would pile them up."""
     frame[0] = None
     while (around := frame[2]) and around[0] is None:
         frame[2] = around[2]

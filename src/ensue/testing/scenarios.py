@@ -102,7 +102,7 @@ class Reacted(list[Message], Generic[S]):
         vars(self.state)["step_in_progress"] = Step(self._key)
         self.extend(_as_stored(step.messages, Message))
         self.compensations[:0] = _as_stored(reversed(step.compensations), Command)
-        _as_stored((timer[0] for timer in step.timers.values() if timer), Event)
+        _as_stored((timer[0] for timer in step.timers.values() if timer), Event)  # only to check
         timers = {**self.timeouts, **step.timers}
         self.timeouts = {name: timer for name, timer in timers.items() if timer and not step.ends}
         self.status, self.reason, self._parked = "running", step.abort_reason, []
