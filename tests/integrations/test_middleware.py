@@ -241,6 +241,36 @@ def test_forked_processes_share_one_turn_and_give_back_their_jobs_at_exit(projec
     assert (left.state in ("ready", "scheduled"), left.attempts) == (True, 0)
 
 
+LEAVING = """
+    import asyncio, threading
+    import ensue
+    from ensue.integrations import WSGIMiddleware
+
+    app, began = ensue.App(), threading.Event()
+    site = WSGIMiddleware(lambda *_: [], app)
+
+    @app.task
+    async def linger():
+        began.set()
+        while not site._runs._closed.is_set():
+            await asyncio.sleep(0.01)
+        await app.astatus()  # which needs an executor
+
+    def main():
+        site({}, None).close()
+        began.wait()
+"""
+
+
+@on_sqlite
+def test_an_async_job_can_use_the_database_while_the_process_exits(project):
+    site = project.write(LEAVING)
+    job = site.linger.enqueue()
+    command = [sys.executable, "-c", f"import {site.__name__} as site; site.main()"]
+    subprocess.run(command, cwd=project.directory, check=True, timeout=60)
+    assert site.app.jobs.get(job.id).state == "succeeded"
+
+
 def visit(site):
     body = site({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, lambda *_: None)
     list(body)

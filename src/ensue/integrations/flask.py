@@ -13,6 +13,7 @@ from werkzeug import Response as WerkzeugResponse
 
 from ensue.app import App
 from ensue.errors import ConfigurationError, DatabaseUnavailable
+from ensue.integrations.exiting import before_exit
 from ensue.worker.background import BackgroundWorker
 from ensue.worker.settings import WorkerOptions
 
@@ -48,9 +49,7 @@ class Ensue:
             if self._started_in != os.getpid():
                 worker.stop()  # forgets a parent process's
                 worker.start()
-                # The last jobs may need executors, which refuse work by the time of `atexit`.
-                # Python has no public hook that comes before that.
-                threading._register_atexit(worker.stop)  # type: ignore[attr-defined]
+                before_exit(worker.stop)
                 self._started_in = os.getpid()
         except DatabaseUnavailable as error:  # the page may not need it
             log.warning("%s The next request will start the worker.", error)

@@ -1,6 +1,5 @@
 """Bounded runs in the background of a web server, for hosts that can keep no worker."""
 
-import atexit
 import hashlib
 import logging
 import os
@@ -12,6 +11,7 @@ from time import perf_counter
 import msgspec
 
 from ensue.errors import EnsueError
+from ensue.integrations.exiting import before_exit
 from ensue.jobs.core import Core
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS, microseconds
@@ -45,7 +45,7 @@ class Runs:
         self._pinged = False
         self._worker: Worker | None = None
         self._pid = os.getpid()
-        atexit.register(self.close)
+        before_exit(self.close)
 
     @property
     def _row_name(self) -> str:
