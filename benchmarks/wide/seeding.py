@@ -27,15 +27,20 @@ def seed(size):
     def numbered(cls, count):
         return [cls(key=str(number), lines=lines) for number in range(count)]
 
-    app.publish_many(numbered(Viewed, 800) + numbered(Requested, 50))
+    # The oldest rows, which no call decodes, have as many bytes in one record: quicker to store.
+    filler = [lines[0] | {"note": "".join(map(str, lines))[: size - 42]}]
+    app.publish_many([Viewed(key="0", lines=filler)] * 800)
+    work.enqueue_many([(filler,)] * 280)
+    app.drain()
+    wait.enqueue_many([(filler,)] * 300)
+    app.publish_many(numbered(Requested, 50))
     event = app.publish_many(numbered(Placed, 50))[0]
     for command in numbered(Fill, 50) + numbered(Fill, 1) * 49:
         app.execute(command)
-    batch = work.enqueue_batch([(lines,)] * 300)
+    batch = work.enqueue_batch([(lines,)] * MANY)
     dead = fail.enqueue_many([(lines,)] * 100)
-    app.drain()
-    wait.using(at=TOMORROW).enqueue_many([(lines,)] * 100)
-    wait.enqueue_many([(lines,)] * 250)
+    app.drain(exclude_groups=["backlog"])
+    wait.using(at=TOMORROW).enqueue_many([(lines,)] * 50)
     for number in range(MANY):
         app.schedules.set(f"daily-{number}", wait, args=(lines,), every=86_400, start=TOMORROW)
     for _ in range(50):

@@ -55,9 +55,9 @@ class Fill(Request): ...
 class Refund(Request): ...
 
 
-@app.task
+@app.task(group="backlog")
 def wait(lines: list[Line]) -> None:
-    """No worker takes it, so its jobs are the backlog."""
+    """No worker is asked to take it."""
 
 
 @app.task

@@ -12,6 +12,8 @@ from .seeding import seed
 
 FEWEST, MOST, PATIENCE = 3, 15, 0.04
 """A call is repeated until it and its preparations have taken that many seconds."""
+SLOW = 0.15
+"""A call that takes this long, as nearly every command does, is timed once."""
 
 
 def measure(url, size, match, interfaces):
@@ -24,7 +26,7 @@ def measure(url, size, match, interfaces):
         timers = {name: stack.enter_context(INTERFACES[name]()) for name in interfaces}
         for operation, interface in cells(match, interfaces):
             try:
-                samples = _samples(timers[interface], operation, seeded, once=interface == "cli")
+                samples = _samples(timers[interface], operation, seeded)
                 figures[operation.name, interface] = median(samples) * 1000
             except Exception as error:
                 error.add_note(f"(while timing {operation.name!r} through {interface})")
@@ -37,10 +39,12 @@ def cells(match, interfaces):
     return [(each, name) for each in chosen for name in interfaces if offers(name, each)]
 
 
-def _samples(time, operation, seeded, *, once):
+def _samples(time, operation, seeded):
     deadline = perf_counter() + PATIENCE
-    for count in range(1 if once else MOST):
+    for count in range(MOST):
         if count >= FEWEST and perf_counter() > deadline:
             return
         prepared = operation.given and operation.given(seeded["lines"])
-        yield time(operation, seeded | (prepared or {}))
+        yield (seconds := time(operation, seeded | (prepared or {})))
+        if seconds > SLOW:
+            return
