@@ -49,7 +49,7 @@ def peak_memory(contender, url, scale):
         return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024 / 1e6
 
 
-@figure("{:.2f} ms")
+@figure("{:.2f} ms", less_is_better=True)
 def p50_latency(contender, url, scale):
     """From the enqueue call to the handler's start, in another, idle process."""
     warm_up, count = 5, int(150 * scale)
@@ -75,8 +75,8 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def fill(contender, url, count):
-    in_fresh_process(roles.fill, contender, url, count)
+def fill(contender, url, count, payload=roles.PAYLOAD, per_call=roles.BATCH):
+    in_fresh_process(roles.fill, contender, url, count, payload, per_call)
     # Do now what autovacuum would within a minute. Without it pgqueuer is a third slower.
     if url.startswith("postgresql"):
         with autocommit_engine(url).connect() as database:

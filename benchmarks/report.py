@@ -10,11 +10,14 @@ from rich.table import Table
 NO_DATABASE = "none"
 
 
-def figure(template):
-    """Mark `method(contender, url, scale) -> float` with how its result is printed."""
+def figure(template, *, less_is_better=False):
+    """Mark `method(contender, url, scale) -> float` with how its result is printed.
+
+    The chart turns a ratio over if `less_is_better`.
+    """
 
     def mark(method):
-        method.template = template
+        method.template, method.less_is_better = template, less_is_better
         return method
 
     return mark
@@ -68,9 +71,13 @@ class Row:
 
 def print_table(rows, figures):
     headings = ("", "Database", "Figure", "Compared with", "Its figure", "Ratio", "Target", "")
+    print_cells(headings, (_cells(row, figures) for row in rows))
+
+
+def print_cells(headings, lines):
     table = Table(*headings, box=box.MARKDOWN)
-    for row in rows:
-        table.add_row(*_cells(row, figures))
+    for cells in lines:
+        table.add_row(*cells)
     Console(width=200, markup=False, highlight=False).print(table)
 
 

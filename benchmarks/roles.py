@@ -12,8 +12,8 @@ def install(contender, url):
     _installed(contender, url)
 
 
-def fill(contender, url, count):
-    _installed(contender, url).put_batches(_batches(count))
+def fill(contender, url, count, payload, per_call):
+    _installed(contender, url).put_batches(_batches(count, payload, per_call))
 
 
 def put_singly(contender, url, count):
@@ -56,8 +56,8 @@ def _installed(contender, url):
     return queue
 
 
-def _batches(count):
-    return ([PAYLOAD] * min(BATCH, count - done) for done in range(0, count, BATCH))
+def _batches(count, payload=PAYLOAD, per_call=BATCH):
+    return ([payload] * min(per_call, count - done) for done in range(0, count, per_call))
 
 
 def _time(put, warm_up, items):

@@ -8,10 +8,12 @@ class Contender:
 
     It has `install()`, `put_each(payloads)`, `put_batches(lists_of_payloads)`, and `work()`,
     which calls `handler(payload)` for each job until the process is killed. An async one also has
-    `run_loop(coroutine)`, and `producer()`, an async context manager that gives `put(payload)`.
+    `run_loop(coroutine)`, and `producers(count)`, an async context manager for that many `put`s.
     """
 
     label: str
+    # Whether it is another project, and so belongs in the chart.
+    outside = False
     backlog = 100_000
     runs_per_item = 1
     # Queries that all find nothing once the work is done. Looking at the newest job is one index

@@ -68,5 +68,5 @@ class AsyncTask(SyncTask):
 
         asyncio.run(put())
 
-    def producer(self):
-        return nullcontext(self.task.aenqueue)
+    def producers(self, count):
+        return nullcontext([self.task.aenqueue] * count)

@@ -1,6 +1,7 @@
 """pgqueuer on asyncpg and uvloop, with its default, durable tables."""
 
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import asyncpg
 import uvloop
@@ -11,6 +12,7 @@ from . import Contender
 
 class PgQueuer(Contender):
     label = "pgqueuer"
+    outside = True
     unfinished = ("SELECT 1 FROM pgqueuer ORDER BY id DESC LIMIT 1",)
     succeeded = "SELECT count(*) FROM pgqueuer_log WHERE status = 'successful'"
     waiting = "SELECT count(*) FROM pgqueuer"
@@ -39,9 +41,10 @@ class PgQueuer(Contender):
         self._run(put)
 
     @asynccontextmanager
-    async def producer(self):
-        async with self._connected() as queries:
-            yield lambda payload: queries.enqueue("job", payload.encode())
+    async def producers(self, count):
+        async with AsyncExitStack() as stack:
+            each = [await stack.enter_async_context(self._connected()) for _ in range(count)]
+            yield [partial(_put, queries) for queries in each]
 
     def work(self):
         async def work():
@@ -65,7 +68,22 @@ class PgQueuer(Contender):
 
     @asynccontextmanager
     async def _connected(self):
-        # A connection each enqueues faster than a pool, which resets each one it takes back.
+        # One connection enqueues faster than a pool, which resets each one it takes back.
         connection = await asyncpg.connect(self.url)
         yield Queries(AsyncpgDriver(connection))
         await connection.close()
+
+
+class PooledPgQueuer(PgQueuer):
+    """Its producers share ten connections, asyncpg's default, and do not have one each."""
+
+    label = "pgqueuer, pooled"
+
+    @asynccontextmanager
+    async def producers(self, count):
+        async with asyncpg.create_pool(self.url) as pool:
+            yield [partial(_put, Queries(AsyncpgPoolDriver(pool)))] * count
+
+
+def _put(queries, payload):
+    return queries.enqueue("job", payload.encode())

@@ -11,7 +11,7 @@ from sqlalchemy import text
 
 from benchmarks import roles
 from benchmarks.contenders.ours import AsyncTask, SyncTask
-from benchmarks.contenders.pgqueuer import PgQueuer
+from benchmarks.contenders.pgqueuer import PgQueuer, PooledPgQueuer
 from benchmarks.methods import RATE, in_fresh_process
 from benchmarks.report import AtLeast, Measurement, Row, figure
 from benchmarks.roles import PAYLOAD
@@ -51,17 +51,17 @@ def _rate(produce, contender, url, scale):
 def _in_tasks(contender, url, count):
     queue, together = contender(url, None), asyncio.Barrier(PRODUCERS)
 
-    async def produce():
-        async with queue.producer() as put:
+    async def produce(put):
+        await put(PAYLOAD)
+        await together.wait()
+        began = time.monotonic()
+        for _ in range(count):
             await put(PAYLOAD)
-            await together.wait()
-            began = time.monotonic()
-            for _ in range(count):
-                await put(PAYLOAD)
-            return began, time.monotonic()
+        return began, time.monotonic()
 
     async def produce_all():
-        return await asyncio.gather(*(produce() for _ in range(PRODUCERS)))
+        async with queue.producers(PRODUCERS) as puts:
+            return await asyncio.gather(*map(produce, puts))
 
     return queue.run_loop(produce_all())
 
@@ -97,14 +97,18 @@ def _produce(get_queue, together, count):
     return marks
 
 
+# Which of these is quicker depends on the machine, so the target is held against both.
+IN_ONE_PROCESS = [
+    Measurement(from_32_asyncio_tasks, peer, "postgresql") for peer in (PgQueuer, PooledPgQueuer)
+]
+
 ROWS = [
-    Row(Measurement(method, ours, backend), Measurement(its_method, PgQueuer, backend), AtLeast(2))
-    if backend == "postgresql"
-    else Row(Measurement(method, ours, backend))
-    for method, ours, its_method in [
-        (from_32_asyncio_tasks, AsyncTask, from_32_asyncio_tasks),
-        (from_32_threads, SyncTask, from_32_asyncio_tasks),
-        (from_32_processes, SyncTask, from_32_processes),
+    Row(Measurement(method, ours, backend), peer, peer and AtLeast(2))
+    for method, ours, peers in [
+        (from_32_asyncio_tasks, AsyncTask, IN_ONE_PROCESS),
+        (from_32_threads, SyncTask, IN_ONE_PROCESS),
+        (from_32_processes, SyncTask, [Measurement(from_32_processes, PgQueuer, "postgresql")]),
     ]
     for backend in BACKENDS
+    for peer in (peers if backend == "postgresql" else [None])
 ]
