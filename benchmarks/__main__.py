@@ -9,12 +9,13 @@ from collections import defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from statistics import median
 
 from tests.support.databases import BACKENDS, fresh_database
 from tests.support.servers import SERVERS
 
-from . import suites
+from . import results, suites
 from .report import NO_DATABASE, print_table
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
@@ -56,8 +57,16 @@ def main():
                     value = each.method(each.contender, url, scale)
                 samples[each].append(value)
                 print(f"{run}/{runs} {each}: {each.show(value)}", file=sys.stderr)
-    print_table(rows, {each: median(values) for each, values in samples.items()})
+    figures = {each: median(values) for each, values in samples.items()}
+    print_table(rows, figures)
     print(f"Median of {runs}." + " Quick figures are mostly start-up." * options.quick)
+    found = results.results_of(rows, figures)
+    if options.save:
+        found = results.save(options.save, found)
+    if options.chart:
+        from .chart import draw  # Here, or every measured process would import matplotlib.
+
+        draw(found, options.chart)
 
 
 def parse_options():
@@ -68,7 +77,20 @@ def parse_options():
     parser.add_argument("--alone", action="store_true", help="leave out what rows compare with")
     parser.add_argument("--runs", type=int, help="default: 3")
     parser.add_argument("--quick", action="store_true", help="one run, at a tenth of the size")
+    parser.add_argument(
+        "--save", type=Path, metavar="FILE", help="merge the medians into this JSON"
+    )
+    parser.add_argument(
+        "--chart",
+        type=Path,
+        metavar="FILE",
+        help="draw the ratios to outside peers as SVG, with all that --save holds; "
+        "python -m benchmarks.chart does so without measuring",
+    )
     options = parser.parse_args()
+    for path in filter(None, (options.save, options.chart)):
+        if not path.parent.is_dir():
+            parser.error(f"no folder {path.parent}")
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite {', '.join(sorted(unknown))}: choose from {', '.join(SUITES)}")
     if options.runs is not None and options.runs < 1:

@@ -11,6 +11,7 @@ from tests.support.databases import autocommit_engine
 
 class DbosWorkflow:
     label = "DBOS"
+    outside = True
     flows = 800
 
     def __init__(self, url):

@@ -55,6 +55,7 @@ class BareLog:
     """Only fetches the stored rows, a page at a time: no decoding, handler or checkpoint."""
 
     label = "eventsourcing, bare log read"
+    outside = True
 
     def __init__(self, url):
         from eventsourcing.application import Application

@@ -18,6 +18,7 @@ class Account(Aggregate):
 
 class Eventsourcing:
     label = "eventsourcing"
+    outside = True
     settings: ClassVar = {}
 
     def __init__(self, url):

@@ -9,6 +9,7 @@ from . import Contender
 
 class Huey(Contender):
     label = "huey"
+    outside = True
     backlog = 20_000
     unfinished = ("SELECT 1 FROM task ORDER BY id DESC LIMIT 1",)
 

@@ -10,7 +10,7 @@ ROWS = [
     Row(
         Measurement(bulk, SyncTask, "postgresql"),
         Measurement(bulk, PgQueuer, "postgresql"),
-        AtLeast(2),
+        AtLeast(3),
     ),
     Row(Measurement(bulk, SyncTask, "mysql")),
 ]

@@ -120,7 +120,7 @@ def sent_commands(contender, url, scale):
 ROWS = [
     Row(Measurement(method, ours, backend), peer and Measurement(method, peer, backend), target)
     for method, ours, peer, target in [
-        (commands, Accounts, CachedEventsourcing, AtLeast(1.5)),
+        (commands, Accounts, CachedEventsourcing, AtLeast(2)),
         (commands, Accounts, SoleEventsourcing, None),
         (commands, Accounts, Eventsourcing, None),
         (replay, Accounts, Eventsourcing, AtLeast(4)),

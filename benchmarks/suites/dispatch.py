@@ -45,7 +45,11 @@ class OurFilter(OurAction):
     label, statement = "apply_filters", "target.apply_filters('ping', event)"
 
 
-class Psygnal(Contender):
+class Peer(Contender):
+    outside = True
+
+
+class Psygnal(Peer):
     label, statement = "psygnal emit_fast", "target.emit_fast(event)"
 
     def __init__(self, listeners):
@@ -54,7 +58,7 @@ class Psygnal(Contender):
             self.target.connect(listener)
 
 
-class Pyee(Contender):
+class Pyee(Peer):
     label, statement = "pyee", "target.emit('ping', event)"
 
     def __init__(self, listeners):
@@ -63,7 +67,7 @@ class Pyee(Contender):
             self.target.on("ping", listener)
 
 
-class Blinker(Contender):
+class Blinker(Peer):
     label, statement = "blinker", "target.send(event)"
 
     def __init__(self, listeners):
@@ -72,7 +76,7 @@ class Blinker(Contender):
             self.target.connect(listener, weak=False)
 
 
-class Pluggy(Contender):
+class Pluggy(Peer):
     label, statement = "pluggy", "target(event=event)"
 
     def __init__(self, listeners):

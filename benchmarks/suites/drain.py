@@ -8,10 +8,10 @@ from benchmarks.report import AtLeast, Measurement, Row
 
 ROWS = [
     Row(Measurement(drain, task, backend), peer, AtLeast(ratio))
-    for task in (SyncTask, AsyncTask)
+    for task, over_huey, over_pgqueuer in [(SyncTask, 20, 3), (AsyncTask, 10, 2.5)]
     for backend, peer, ratio in [
-        ("sqlite", Measurement(drain, Huey, "sqlite"), 10),
-        ("postgresql", Measurement(drain, PgQueuer, "postgresql"), 2),
+        ("sqlite", Measurement(drain, Huey, "sqlite"), over_huey),
+        ("postgresql", Measurement(drain, PgQueuer, "postgresql"), over_pgqueuer),
         # No Python peer runs on MySQL.
         ("mysql", Measurement(drain, task, "postgresql"), 0.4),
     ]

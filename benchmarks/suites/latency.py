@@ -11,7 +11,7 @@ ROWS = [
     Row(
         Measurement(p50_latency, SyncTask, "postgresql"),
         Measurement(p50_latency, PgQueuer, "postgresql"),
-        AtMost(1),
+        AtMost(0.75),
     ),
     Row(Measurement(p50_latency, SyncTask, "mysql")),
 ]

@@ -33,7 +33,7 @@ ROWS = [
         Row(
             Measurement(three_steps, EnsueSaga, backend),
             Measurement(three_steps, DbosWorkflow, backend),
-            AtLeast(3),
+            AtLeast(4),
         )
         for backend in ("sqlite", "postgresql")
     ),

@@ -13,7 +13,7 @@ PGQUEUER = Measurement(single, PgQueuer, "postgresql")
 ROWS = [
     Row(ON_SQLITE, Measurement(single, BareInsert, "sqlite"), AtLeast(0.75)),
     Row(ON_SQLITE, Measurement(single, Huey, "sqlite")),
-    Row(Measurement(single, SyncTask, "postgresql"), PGQUEUER, AtLeast(1)),
+    Row(Measurement(single, SyncTask, "postgresql"), PGQUEUER, AtLeast(1.2)),
     Row(Measurement(single, SyncTask, "mysql")),
     Row(Measurement(single, AsyncTask, "sqlite")),
     Row(Measurement(single, AsyncTask, "postgresql"), PGQUEUER),
