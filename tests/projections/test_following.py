@@ -6,6 +6,8 @@ import pytest
 
 from ensue import ConfigurationError, Event, InvalidState, Projection, Retry, handles
 from ensue.doctor import CHECKS, diagnose
+from ensue.projections import projection
+from ensue.storage.joined import Ambient
 from support.waiting import wait_until
 
 
@@ -32,6 +34,27 @@ def test_lag_falls_as_it_reads_and_wait_sees_that(books):
         asyncio.run(app.projections.await_(books.Book, timeout=30))
         assert books.rows() == [1, 2, 3, 4]
     assert standing(app) == ("current", 5, 0)
+
+
+def test_a_run_that_is_out_of_time_has_not_read_far_ahead(books, monkeypatch):
+    app, rows, read = books.app, Ambient.rows, []
+
+    def counted(tx, sql, **params):
+        found = rows(tx, sql, **params)
+        read.append(len(found))
+        return found
+
+    app.publish_many([books.Other()] * 500)
+    books.publish(1)
+    app.drain()
+    assert books.rows() == [1]
+    monkeypatch.setattr(projection, "_SECONDS_PER_TRANSACTION", 0)
+    monkeypatch.setattr(Ambient, "rows", counted)
+    projector = app._core.handlers["ledger"]
+    with app._database.transaction() as tx:
+        projector.rewind(tx)
+        assert projector.advance(tx) == 1
+    assert max(read) == 50
 
 
 def test_several_workers_and_kill_9_leave_each_event_applied_once(project, books):

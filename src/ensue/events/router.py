@@ -20,7 +20,7 @@ from ensue.storage.transaction import Transaction
 _BATCH = 1000
 _MOST_DELIVERIES = 20_000
 
-_COLUMNS = "id, name, lineage, priority, length(payload), idempotency_key, held_key, deliveries"
+_COLUMNS = "id, name, lineage, priority, {payload_size}, idempotency_key, held_key, deliveries"
 _UNROUTED = "FROM ensue_events {position_index} WHERE position IS NULL ORDER BY position, id"
 _NUMBER = Update(
     "ensue_events",

@@ -23,8 +23,8 @@ _REVIVE = Update("ensue_jobs", f"{_AFRESH}, state = 'ready'")
 _REJOIN_LINE = Update("ensue_jobs", f"{_AFRESH}, state = 'blocked', wake_at = 0, waiting = 1")
 _CANCELLED = Select("ensue_history", TIES, "{for_update}", where="state = 'cancelled'")
 _RESTORED = {column: column for column in JOB_COLUMNS}
-_EVENT_SIZE = "(SELECT length(e.payload) FROM ensue_events AS e WHERE e.id = event_id)"
-_RESTORED |= {"lane": "{lane}", "size": f"COALESCE(length(payload), {_EVENT_SIZE}, 0)"}
+_EVENT_SIZE = "(SELECT {payload_size} FROM ensue_events AS e WHERE e.id = event_id)"
+_RESTORED |= {"lane": "{lane}", "size": f"COALESCE({{payload_size}}, {_EVENT_SIZE}, 0)"}
 _RESTORE = Move("ensue_history", "ensue_jobs", tuple(_RESTORED.items()))
 _ERASE = Delete("ensue_history")
 _LOG_ROWS = Select("ensue_logs", "id", key="job_id")

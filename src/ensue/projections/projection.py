@@ -26,11 +26,11 @@ from ensue.storage.joined import Ambient
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-_PAGE, _SMALL = 2000, 4000
+_FIRST_PAGE, _PAGE, _SMALL = 50, 2000, 4000
 _SECONDS_PER_TRANSACTION = 0.25
 _WAIT_FOR_NEWER_CODE = 5
 _COLUMNS = stored.COLUMNS.replace(
-    "{raw_payload}", f"CASE WHEN length(payload) <= {_SMALL} THEN {{raw_payload}} END"
+    "{raw_payload}", f"CASE WHEN {{payload_size}} <= {_SMALL} THEN {{raw_payload}} END"
 )
 _BETWEEN = f"""SELECT {_COLUMNS} FROM ensue_events {{position_index}}
     WHERE position > :after AND position <= :last ORDER BY position"""
@@ -168,8 +168,12 @@ def _in_our_order(method: Method[Event]) -> tuple[Callable[..., object], bool]:
 
 
 def _events(tx: Ambient, after: int, head: int) -> Iterator[StoredEvent]:
-    """Large payloads are left out, to be fetched one at a time."""
-    for start in range(after, head, _PAGE):
-        yield from starmap(
-            StoredEvent, tx.rows(_BETWEEN, after=start, last=min(head, start + _PAGE))
-        )
+    """Large payloads are left out, to be fetched one at a time.
+
+    Pages start small and double, since what is unapplied at the deadline has to be read again.
+    """
+    page = _FIRST_PAGE
+    while after < head:
+        last = min(head, after + page)
+        yield from starmap(StoredEvent, tx.rows(_BETWEEN, after=after, last=last))
+        after, page = last, min(2 * page, _PAGE)

@@ -80,7 +80,7 @@ def _free(tx: Transaction) -> int:
 
 
 def _fire_oldest(tx: Transaction, core: Core) -> int:
-    sql = f"""SELECT id, length(payload) {_WAITING} AND wake_at <= {{now}}
+    sql = f"""SELECT id, {{payload_size}} {_WAITING} AND wake_at <= {{now}}
         ORDER BY wake_at LIMIT {BATCH}"""
     ids, room = [], _MOST_BYTES
     for schedule_id, size in tx.rows(sql):

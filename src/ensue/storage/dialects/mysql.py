@@ -35,6 +35,7 @@ class MySQL(Dialect):
         "skip_locked": "FOR UPDATE SKIP LOCKED",
         "from_floor": "(precedence > :precedence OR precedence = :precedence AND id >= :id)",
         "raw_payload": "payload",
+        "payload_size": "LENGTH(payload)",
         "modulo": "%%",
         "lane": "CONCAT(name, ' ', queue)",
     }

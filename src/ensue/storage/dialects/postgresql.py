@@ -40,6 +40,7 @@ class PostgreSQL(Dialect):
         "schema_lock": "SELECT pg_advisory_xact_lock(435644102501)",
         "from_floor": "(precedence, id) >= (:precedence, :id)",
         "raw_payload": "payload",
+        "payload_size": "octet_length(payload)",
         "modulo": "%%",
         "lane": "CONCAT(name, ' ', queue)",
     }

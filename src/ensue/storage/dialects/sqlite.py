@@ -45,6 +45,7 @@ class SQLite(Dialect):
         "from_floor": "(precedence, id) >= (:precedence, :id)",
         # Text that is not UTF-8 would make the driver refuse the whole batch.
         "raw_payload": "CAST(payload AS BLOB)",
+        "payload_size": "length(CAST(payload AS BLOB))",
         "modulo": "%",
         "lane": "name || ' ' || queue",
     }
