@@ -41,11 +41,12 @@ def migrate(tx: Transaction) -> bool:
     """Brings the schema up to date, and returns whether there was anything to do."""
     if stored_version(tx) == schema.VERSION:
         return False
+    tables = schema.metadata.tables.values()  # loaded before others have to wait
     tx.dialect.lock_schema(tx)
     outdated = stored_version(tx) < schema.VERSION  # or the lock's last holder has done it
     if outdated:
         # Each version has only added tables and counters.
-        for table in schema.metadata.tables.values():
+        for table in tables:
             if not tx.value(tx.dialect.has_table_sql, name=table.name):
                 tx.dialect.create(tx, table)
         for name in sorted({*_COUNTERS} - {*tx.column("SELECT name FROM ensue_meta")}):

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-import psutil
-
 from ensue.errors import ConfigurationError
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:(%)|(?:([kmgt])i?)?b?)")
@@ -26,6 +24,8 @@ def bound(given: int | str) -> int:
 
 
 def in_use() -> int:
+    import psutil  # slow to load, and only max_memory needs it
+
     return int(psutil.Process().memory_info().rss)
 
 
@@ -35,6 +35,8 @@ def describe(size: int) -> str:
 
 def capacity(root: Path = Path("/")) -> int:
     """The machine's memory, or the tightest limit of the control groups around this process."""
+    import psutil
+
     limits = [int(psutil.virtual_memory().total)]
     for file in _limit_files(root):
         with suppress(OSError, ValueError):  # a group with no limit has no file, or says "max"

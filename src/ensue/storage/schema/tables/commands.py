@@ -2,7 +2,15 @@
 
 from sqlalchemy import BigInteger, Column, Index, Table
 
-from ensue.storage.schema.columns import KEY, NAME, TEXT, id_column, label, metadata, required
+from ensue.storage.schema.tables.columns import (
+    KEY,
+    NAME,
+    TEXT,
+    id_column,
+    label,
+    metadata,
+    required,
+)
 
 Table(
     "ensue_receipts",

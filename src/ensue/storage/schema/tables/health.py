@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Index, Table
 
-from ensue.storage.schema.columns import KEY, NAME, TEXT, metadata, required
+from ensue.storage.schema.tables.columns import KEY, NAME, TEXT, metadata, required
 
 Table(
     "ensue_tallies",

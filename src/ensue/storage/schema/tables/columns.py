@@ -6,8 +6,7 @@ from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, String, Tex
 from sqlalchemy.dialects.mysql import LONGTEXT
 from sqlalchemy.types import TypeEngine
 
-NAME_LENGTH = 200
-KEY_LENGTH = 255
+from ensue.storage.schema import KEY_LENGTH, NAME_LENGTH
 
 metadata = MetaData()
 

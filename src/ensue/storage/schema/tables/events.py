@@ -2,7 +2,15 @@
 
 from sqlalchemy import BigInteger, Column, Index, Integer, Table
 
-from ensue.storage.schema.columns import KEY, NAME, TEXT, id_column, metadata, required, sparse
+from ensue.storage.schema.tables.columns import (
+    KEY,
+    NAME,
+    TEXT,
+    id_column,
+    metadata,
+    required,
+    sparse,
+)
 
 Table(
     "ensue_events",

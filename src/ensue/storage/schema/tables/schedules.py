@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Index, Integer, Table
 
-from ensue.storage.schema.columns import (
+from ensue.storage.schema.tables.columns import (
     KEY,
     NAME,
     TEXT,
