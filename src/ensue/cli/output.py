@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from datetime import datetime
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import typer
@@ -89,7 +90,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for heading in headings:
         grid.add_column(heading, overflow="fold")
     for row in rows:
-        cells = [_shorten(line(_describe(value))) for value in row]
+        cells = [_cell(value) for value in row]
         colours = [
             _COLOURS.get(cell, "") if heading == "State" else ""
             for heading, cell in zip(headings, cells, strict=True)
@@ -107,15 +108,17 @@ def moment(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
-def _describe(value: object) -> str:
+def _describe(value: object, most: int | None = None) -> str:
+    """It may stop once it has `most` characters."""
     if isinstance(value, datetime):
         return moment(value)
     if value is None or isinstance(value, str):
         return value or ""
-    return json.dumps(_plain(value), ensure_ascii=False)
+    return "".join(islice(json.JSONEncoder(ensure_ascii=False).iterencode(_plain(value)), most))
 
 
-def _shorten(text: str) -> str:
+def _cell(value: object) -> str:
+    text = line(_describe(value, _LONGEST_CELL + 1)[: _LONGEST_CELL + 1])
     return text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 3]}..."
 
 
