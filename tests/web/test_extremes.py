@@ -47,9 +47,12 @@ def test_a_secret_at_the_end_of_a_large_payload_stays_hidden(app, client, jobs):
 
 def test_a_search_goes_on_from_the_row_where_its_time_ran_out(app, reader, tune):
     tune(SEARCHING=0)
-    app.task(lambda text: None, name="note").enqueue_many([("needle",)] * 7)
+    note = app.task(lambda text: None, name="note")
+    note.enqueue_many([("needle" + "." * 130_000,)] * 7)
     assert len(list(reader.pages("/jobs", search="needle"))) == 4
     assert len(set(reader.ids("/jobs", search="needle"))) == 7
+    note.enqueue_many([("small",)] * 7)
+    assert len(list(reader.pages("/jobs", search="small"))) == 1
 
 
 def test_a_large_map_is_drawn_while_pages_go_on_answering(app, client):

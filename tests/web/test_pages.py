@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote, urlsplit
 
 import pytest
+import sqlalchemy
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
@@ -290,6 +291,17 @@ def test_an_events_trace_shows_what_it_caused(app, shop, reader):
     app.publish(shop.Ordered(order_id="A-2"))
     newest = reader.open("/events").ids[0]
     assert "No worker has routed it yet" in reader.open(f"/events/{newest}").text
+
+
+def test_the_list_of_streams_gets_past_long_ones(app, engine, reader):
+    lengths = {"A:1": 450, "A:2": 1, "A:3": 199, "A:4": 2, "B:1": 1}
+    rows = [{"s": s, "v": v + 1} for s, length in lengths.items() for v in range(length)]
+    sql = "INSERT INTO ensue_events (name, payload, stream, version) VALUES ('E', '{}', :s, :v)"
+    app.migrate()
+    with engine.begin() as connection:
+        connection.execute(sqlalchemy.text(sql), rows)
+    assert reader.ids("/streams") == [*lengths]
+    assert reader.ids("/streams", prefix="A:") == [*lengths][:4]
 
 
 def test_streams_are_paged_and_show_their_state_at_any_version(app, shop, reader):

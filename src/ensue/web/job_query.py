@@ -21,7 +21,7 @@ from ensue.web.census import FEW, OVERDUE_AFTER
 from ensue.web.error_groups import error_group, gist
 from ensue.web.summaries import JobSummary
 from ensue.web.visit import Visit, spelled
-from ensue.web.walk import BROWSING, SEARCH_BITE, SEARCHING, Source, Walk
+from ensue.web.walk import BROWSING, SEARCHING, Source, Walk
 
 FILTERS = (
     *("state", "search", "name", "queue", "group", "argument", "since", "until"),
@@ -84,7 +84,7 @@ class JobQuery:
         # No index is in order of `id + 0`, so a planner has to take the one that narrows.
         columns = (column, "id") if by != "id" else ("id + 0",) if self._few else ("id",)
         walk = Walk(sources, self._load, self._params, columns, self.sort.startswith("-"))
-        walk.bite = SEARCH_BITE if self.searches else None
+        walk.weigh = summaries.job_sizes if self.searches else None
         if "error" in self._given:  # SQL matches only its type, so many are then left out
             walk.stride = 300
         return walk
@@ -99,7 +99,7 @@ class JobQuery:
             return {job_id: job_id for job_id in (self._load(tx, ids) if needs_confirming else ids)}
 
         stride = 100 if needs_confirming else BATCH
-        return Walk(walk.sources, load, self._params, walk.columns, stride=stride, bite=walk.bite)
+        return Walk(walk.sources, load, self._params, walk.columns, stride=stride, weigh=walk.weigh)
 
     def _choose_sort(self, visit: Visit) -> None:
         """A few jobs sort by anything. Many sort only by what has an index."""

@@ -157,4 +157,7 @@ def _holds_secret(name: str, value: Any) -> bool:
 
 
 def _scrubbed(text: str) -> str:
+    # Every branch of the slow pattern needs one of these.
+    if not (":" in text or "=" in text or "--" in text or "bearer" in text.lower()):
+        return text
     return _IN_TEXT.sub(lambda found: (found["label"] or found["user"]) + MASK, text)

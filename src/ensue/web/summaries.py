@@ -27,6 +27,8 @@ _JOBS = [Select(table, _JOB) for table in _TABLES]
 _ARGUMENTS = [Select(table, f"id, event_id, {_PAYLOAD}") for table in _TABLES]
 _FIELDS = Select("ensue_events", f"id, {_PAYLOAD}")
 _EVENTS = Select("ensue_events", f"id, {_PAYLOAD}, created_at, name, position, stream, version")
+_JOB_SIZE = """id, COALESCE(length(error), 0) + COALESCE({payload_size},
+    (SELECT {payload_size} FROM ensue_events AS e WHERE e.id = event_id), 0)"""
 
 
 class Contents:
@@ -128,6 +130,15 @@ def jobs(tx: Transaction, ids: Sequence[int], *, whole: bool = False) -> dict[in
 def states(tx: Transaction, ids: Sequence[int]) -> dict[int, str]:
     rows = (row for table in _TABLES for row in tx.select(Select(table, "id, state"), ids))
     return dict(map(tuple, rows))
+
+
+def job_sizes(tx: Transaction, ids: Sequence[int]) -> dict[int, int]:
+    rows = (row for table in _TABLES for row in tx.select(Select(table, _JOB_SIZE), ids))
+    return dict(map(tuple, rows))
+
+
+def event_sizes(tx: Transaction, ids: Sequence[int]) -> dict[int, int]:
+    return dict(map(tuple, tx.select(Select("ensue_events", "id, {payload_size}"), ids)))
 
 
 def events(tx: Transaction, ids: Sequence[int], *, whole: bool = False) -> dict[int, EventSummary]:

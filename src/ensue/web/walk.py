@@ -3,7 +3,7 @@
 An index for each filter would slow every job down, for the sake of a page that is seldom open.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -23,8 +23,8 @@ PAGE = 50
 BROWSING, SEARCHING = 0.08, 1.0
 """Seconds of looking, for one request."""
 
-SEARCH_BITE = 2
-"""A search's `bite`. It loads whole payloads, and masking a megabyte takes much of its second."""
+_BITE = 250_000
+"""Bytes that a search loads between looks at the clock. Masking them is slow."""
 
 _WIDEST = 20_000
 
@@ -57,8 +57,8 @@ class Walk(Generic[T]):
     descending: bool = True
     stride: int = PAGE + 1
     """The most matches to take from one window."""
-    bite: int | None = None
-    """How many of those to load between looks at the clock."""
+    weigh: Callable[[Transaction, list[int]], Mapping[int, int]] | None = None
+    """For a search, which loads whole payloads: the bytes of each match, by id."""
 
     def find(
         self, tx: Transaction, after: str | None, seconds: float, most: int = PAGE
@@ -68,9 +68,7 @@ class Walk(Generic[T]):
         while True:
             began = perf_counter()
             keys, place = self._step(tx, place, window)
-            bite = self.bite or max(len(keys), 1)
-            for start in range(0, len(keys), bite):
-                part = keys[start : start + bite]
+            for part in self._bites(tx, keys):
                 loaded = self.load(tx, [key[-1] for key in part])
                 found += [(key, loaded[key[-1]]) for key in part if key[-1] in loaded]
                 if part[-1] != keys[-1] and (len(found) > most or perf_counter() > deadline):
@@ -86,6 +84,15 @@ class Walk(Generic[T]):
                 return Found(rows, to_json(place), len(rows) < most, passed)
             affordable = int(window * (deadline - now) / (now - began))
             window = max(min(affordable, 8 * window, _WIDEST), self.stride)
+
+    def _bites(self, tx: Transaction, keys: list[Key]) -> Iterator[list[Key]]:
+        sizes = self.weigh(tx, [key[-1] for key in keys]) if self.weigh else {}
+        start, room = 0, _BITE
+        for end, key in enumerate(keys, 1):
+            room -= sizes.get(key[-1], 0)
+            if room <= 0 or end == len(keys):
+                yield keys[start:end]
+                start, room = end, _BITE
 
     def _step(
         self, tx: Transaction, after: Key | None, window: int

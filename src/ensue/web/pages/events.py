@@ -13,7 +13,7 @@ from ensue.web import summaries
 from ensue.web.masking import Mask
 from ensue.web.summaries import EventSummary
 from ensue.web.visit import Visit, spelled
-from ensue.web.walk import BROWSING, SEARCH_BITE, SEARCHING, Source, Walk
+from ensue.web.walk import BROWSING, SEARCHING, Source, Walk
 
 _MOST_NODES = 300
 
@@ -51,7 +51,7 @@ def listing(visit: Visit) -> Response:
     if stream := given.get("stream"):
         source = Source("ensue_events {stream_index}", f"stream = {bind(stream)}", source.match)
         columns = ["version", "id"]
-    walk = Walk([source], load, params, columns, bite=SEARCH_BITE if search else None)
+    walk = Walk([source], load, params, columns, weigh=summaries.event_sizes if search else None)
     seconds = SEARCHING if search else BROWSING
     found = visit.read(lambda tx: walk.find(tx, given.get("after"), seconds))
     return visit.render("events", found=found, names=names)

@@ -50,16 +50,18 @@ def offered(tab: str) -> dict[str, Offer]:
 
 def change_one(visit: Visit) -> Response:
     visit.expect()
-    offer, job = OFFERS[visit.action(OFFERS)], visit.app.jobs.get(visit.id("job"))
-    if job.state not in offer.states:
-        raise InvalidState(f"Job {job.id} is {job.state} now, so “{offer.label}” does not apply.")
-    if not visit.app.jobs.change(offer.repair, [job.id], by=visit.by):
-        twin = "another job has its unique key, or " * bool(job.unique)
-        raise InvalidState(f"Job {job.id} was left alone: {twin}it has just moved on. Look again.")
+    offer, job_id, jobs = OFFERS[visit.action(OFFERS)], visit.id("job"), visit.app.jobs
+    states = visit.read(lambda tx: summaries.states(tx, [job_id]))
+    state = states.get(job_id) or jobs.get(job_id).state  # which says why there is none
+    if state not in offer.states:
+        raise InvalidState(f"Job {job_id} is {state} now, so “{offer.label}” does not apply.")
+    if not jobs.change(offer.repair, [job_id], by=visit.by):
+        twin = "another job has its unique key, or " * bool(jobs.get(job_id).unique)
+        raise InvalidState(f"Job {job_id} was left alone: {twin}it has just moved on. Look again.")
     if offer.repair == "delete":
-        return visit.done(f"Deleted job {job.id}.", visit.url("/jobs", state=job.state))
-    running = job.state == "running"
-    return visit.done(f"Asked job {job.id} to stop." if running else f"{offer.done} job {job.id}.")
+        return visit.done(f"Deleted job {job_id}.", visit.url("/jobs", state=state))
+    running = state == "running"
+    return visit.done(f"Asked job {job_id} to stop." if running else f"{offer.done} job {job_id}.")
 
 
 def change_chosen(visit: Visit) -> Response:

@@ -1,11 +1,14 @@
 """Aggregates' streams, and their state at any version."""
 
+from itertools import takewhile
+
 import msgspec
 from starlette.responses import Response
 
 from ensue.codec import encode_result
 from ensue.commands import streams
 from ensue.errors import ConfigurationError, DatabaseUnavailable, NotFound
+from ensue.storage.statements import Each
 from ensue.storage.transaction import Transaction
 from ensue.web import summaries
 from ensue.web.masking import Mask
@@ -13,8 +16,14 @@ from ensue.web.summaries import EventSummary
 from ensue.web.visit import Visit, spelled
 from ensue.web.walk import PAGE, Found
 
-_NEXT = """SELECT stream FROM ensue_events {stream_index} WHERE stream %s :after
-    ORDER BY stream LIMIT 1"""
+_NEXT = """SELECT DISTINCT stream FROM (SELECT stream FROM ensue_events {stream_index}
+    WHERE stream %s :after ORDER BY stream LIMIT 200) AS some_events ORDER BY stream"""
+_LATEST = Each(
+    "ensue_events",
+    """given_stream, (SELECT id FROM ensue_events {stream_index} WHERE stream = given_stream
+        ORDER BY version DESC LIMIT 1)""",
+    key="stream",
+)
 _UP_TO = """SELECT id FROM ensue_events {stream_index} WHERE stream = :stream AND version <= :last
     ORDER BY version DESC LIMIT :most"""
 
@@ -26,13 +35,15 @@ def listing(visit: Visit) -> Response:
     prefix = f"{spelled(name, names)}{colon}{key}"
 
     def read(tx: Transaction) -> list[EventSummary]:
-        """Hops from each stream to the next, since one may have any number of events."""
-        after = given.get("after")
-        stream = tx.value(_NEXT % (">" if after else ">="), after=after or prefix)
-        ids: list[int] = []
-        while stream and stream.startswith(prefix) and len(ids) <= PAGE:
-            ids += tx.column(_UP_TO, stream=stream, last=streams.LATEST, most=1)
-            stream = tx.value(_NEXT % ">", after=stream)
+        """Hops over the rest of each window's last stream, which may have any number of events."""
+        after, met = given.get("after"), list[str]()
+        window = tx.column(_NEXT % (">" if after else ">="), after=after or prefix)
+        while window:
+            met += takewhile(lambda stream: stream.startswith(prefix), window)
+            if len(met) > PAGE or met[-1:] != window[-1:]:
+                break
+            window = tx.column(_NEXT % ">", after=met[-1])
+        ids = [event_id for _, event_id in sorted(map(tuple, tx.select(_LATEST, met[: PAGE + 1])))]
         return list(map(summaries.events(tx, ids).__getitem__, ids))
 
     heads = visit.read(read)
