@@ -52,9 +52,10 @@ def diagnose(app: App, *, patience: Duration = 300, skip: Iterable[str] = ()) ->
         raise ConfigurationError(
             f"There is no check {min(wrong)!r}. Use one of: {', '.join(CHECKS)}."
         )
+    now = int(app._core.database.read(lambda tx: tx.value("SELECT {now}")))
 
     def examine(name: str, tx: Transaction) -> list[Finding]:
-        checkup = Checkup(tx, app._core.handlers, allowed)
+        checkup = Checkup(tx, app._core.handlers, allowed, now)
         found = [Finding(level, name, *texts) for level, *texts in CHECKS[name](checkup)]
         found.sort(key=_gravity)
         if rest := found[_MOST_FINDINGS:]:

@@ -20,10 +20,11 @@ SAMPLE = 10_000
 class Checkup:
     """What one check has to go on. Times and `patience` are in microseconds."""
 
-    def __init__(self, tx: Transaction, handlers: Mapping[str, Handler], patience: int) -> None:
-        self.tx, self.handlers, self.patience = tx, handlers, patience
-        self.now = int(tx.value("SELECT {now}"))
-        self.late = self.now - patience
+    def __init__(
+        self, tx: Transaction, handlers: Mapping[str, Handler], patience: int, now: int
+    ) -> None:
+        self.tx, self.handlers, self.patience, self.now = tx, handlers, patience, now
+        self.late = now - patience
         """What was due by then is overdue."""
 
     @cached_property
@@ -56,4 +57,4 @@ def count_up_to(tx: Transaction, source: str, most: int, **params: object) -> in
 
 
 def span(microseconds: int) -> str:
-    return elapsed(microseconds // MICROSECONDS)
+    return elapsed(max(microseconds, 0) // MICROSECONDS)  # it may have begun after `now`
