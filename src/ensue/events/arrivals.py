@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ensue.codec import decode_message
 from ensue.errors import EnsueError
 from ensue.events.publish import Publisher
-from ensue.jobs.cause import NO_CAUSE
+from ensue.jobs.cause import Cause
 from ensue.jobs.controls import key_text
 from ensue.jobs.intake import parts
 from ensue.messages import Event
@@ -31,6 +31,7 @@ class Arrival(NamedTuple):
     """JSON. If it does not fit its class, each delivery is a dead letter until it does."""
     meta: Mapping[str, Any]
     revision: int | None = None
+    trace: dict[str, str] | None = None
 
 
 def take_in(tx: Transaction, publisher: Publisher, arrivals: Sequence[Arrival]) -> int:
@@ -45,7 +46,8 @@ def take_in(tx: Transaction, publisher: Publisher, arrivals: Sequence[Arrival]) 
     rows = []
     for key, each in fresh.items():
         name, lineage, version = publisher.heading(each.cls)
-        revision, context = each.revision or version, NO_CAUSE.with_meta(each.meta).encode()
+        revision = each.revision or version
+        context = Cause(trace=each.trace or {}).with_meta(each.meta).encode()
         rows.append((name, lineage, revision, each.payload, context, key, key))
         if publisher.listens_to(each.cls):
             tx.then(partial(_tell, publisher, each, revision))

@@ -10,25 +10,12 @@ from ensue.events.arrivals import Arrival, take_in
 from ensue.integrations.brokers import cloudevents
 from ensue.integrations.brokers.cloudevents import META_KEY, Author
 from ensue.integrations.brokers.link import Connection, Link
-from ensue.jobs.cause import Cause
-from ensue.jobs.controls import key_text
 from ensue.jobs.retry import Permanent
 from ensue.messages import Event
-from ensue.storage.statements import Update, to_json
-from ensue.storage.transaction import Transaction
+from ensue.storage.statements import to_json
 from ensue.wiring import Wiring
 
 _MOST_KEPT = 4 * 2**20  # a row that the database refused would hold up the whole channel
-_TRACE = Update(
-    "ensue_events",
-    "context = given_context",
-    key="held_key",
-    given=("context",),
-    where="(position IS NULL) IS TRUE",
-)
-
-Taken = tuple[Arrival, dict[str, str]]
-"""With its trace."""
 
 
 class Unreadable(Event, name="ensue.Unreadable"):
@@ -52,12 +39,12 @@ class Intake:
 
     def store(self, wiring: Wiring, channel: str, bodies: Sequence[bytes]) -> None:
         wiring.core.database.prepare()  # which tells the author who it is
-        taken: list[Taken] = []
+        taken: list[Arrival] = []
         for body in bodies:
             try:
                 taken += self._read(channel, body, wiring.core.max_payload)
             except InvalidPayload:
-                taken.append((self._kept(channel, body, wiring.core.max_payload), {}))
+                taken.append(self._kept(channel, body, wiring.core.max_payload))
         _commit(wiring, taken)
 
     def read_again(self, wiring: Wiring, message: Unreadable) -> None:
@@ -72,7 +59,7 @@ class Intake:
             raise Permanent(f"From {message.channel}: {error}") from None
         _commit(wiring, taken)
 
-    def _read(self, channel: str, body: bytes, limit: int) -> list[Taken]:
+    def _read(self, channel: str, body: bytes, limit: int) -> list[Arrival]:
         message = cloudevents.read(body)
         if self._author.wrote(message):  # its subscribers have had it
             return []
@@ -94,7 +81,7 @@ class Intake:
         origin = {"source": message.source, "id": message.id, "time": message.time}
         meta = {META_KEY: {"broker": self._broker, "channel": channel, **origin}}
         key = f"cloudevent:{to_json([message.source, message.id])}"
-        return [(Arrival(key, cls, data, meta, version), message.trace)]
+        return [Arrival(key, cls, data, meta, version, message.trace)]
 
     def _kept(self, channel: str, body: bytes, limit: int) -> Arrival:
         key = f"unreadable:{sha256(body).hexdigest()}:{self._broker}:{channel}"
@@ -103,18 +90,8 @@ class Intake:
         return Arrival(key, self.unreadable, encode_message(event, 2**31), {})
 
 
-def _commit(wiring: Wiring, taken: Sequence[Taken]) -> None:
-    traced = {
-        key_text(each.key): Cause(dict(each.meta), trace=trace).encode()
-        for each, trace in reversed(taken)
-        if trace
-    }
-
-    def work(tx: Transaction) -> None:
-        if take_in(tx, wiring.publisher, [each for each, _ in taken]):
-            tx.change(_TRACE, list(traced), list(traced.values()))
-
-    wiring.core.database.run(work)
+def _commit(wiring: Wiring, taken: Sequence[Arrival]) -> None:
+    wiring.core.database.run(lambda tx: take_in(tx, wiring.publisher, taken))
 
 
 class Reader:
