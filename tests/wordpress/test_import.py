@@ -12,7 +12,6 @@ from ensue.errors import ConfigurationError, DatabaseUnavailable, NotFound, Sche
 from ensue.testing import isolated
 from ensue.wordpress import stored_actions
 from ensue.wordpress.importing import Import
-from ensue.wordpress.scheduler import Scheduler
 from ensue.wordpress.tables import Tables
 from support import scheduler
 from support.proxy import proxied
@@ -33,7 +32,7 @@ def t(app, url):
 def bring(app, queue):
     def bring(url=queue.url, prefix=None, **options):
         with closing(Tables(url, prefix)) as tables:
-            work = Import(app._core, Scheduler(tables), **options)
+            work = Import(app._core, tables, **options)
             assert work.total() == max(work.pages(), default=0)
             return work.summary
 
@@ -253,7 +252,7 @@ def test_beside_a_runner_each_action_runs_once_on_one_side(app, t, queue, calls,
 
     app.migrate()
     with closing(Tables(queue.url, None)) as tables, ThreadPoolExecutor() as pool:
-        pages = Import(app._core, Scheduler(tables), move=True).pages()
+        pages = Import(app._core, tables, move=True).pages()
         next(pages)
         runner = pool.submit(php)
         try:

@@ -103,17 +103,16 @@ def import_actions(
 ) -> None:
     """Copy Action Scheduler's queue. It can be interrupted, and run again."""
     from ensue.wordpress.importing import Import
-    from ensue.wordpress.scheduler import Scheduler
     from ensue.wordpress.tables import Tables
 
     hooks, groups = split(hook) or [], split(group) or []
     if not all((*hooks, *groups)):  # an empty shell variable must not come to mean everything
         raise ConfigurationError("--hook or --group is blank. To take everything, leave it out.")
-    scheduler = Scheduler(context.with_resource(closing(Tables(url, prefix))))
+    tables = context.with_resource(closing(Tables(url, prefix)))
     core, left = open_app(context)._core, list["Left"]()
     if not dry_run:
         core.database.prepare()  # before a move has canceled anything
-    work = Import(core, scheduler, hooks, groups, history, logs, move, dry_run)
+    work = Import(core, tables, hooks, groups, history, logs, move, dry_run)
     work.on_left = left.append if json else _say_left
     try:
         with closing(ProgressBar(work.total() if sys.stderr.isatty() else 0)) as bar:

@@ -12,7 +12,7 @@ from ensue.storage.migrations import stored_version
 from ensue.storage.transaction import Transaction
 from ensue.wordpress import landing, moving
 from ensue.wordpress.landing import STATES
-from ensue.wordpress.scheduler import Scheduler
+from ensue.wordpress.scheduler import layout_of
 from ensue.wordpress.stored_actions import (
     Logs,
     Query,
@@ -21,6 +21,7 @@ from ensue.wordpress.stored_actions import (
     read_logs,
     translate,
 )
+from ensue.wordpress.tables import Tables
 
 
 class Left(NamedTuple):
@@ -43,7 +44,7 @@ class Summary:
 @dataclass
 class Import:
     core: Core
-    scheduler: Scheduler
+    site: Tables
     hooks: Sequence[str] = ()
     groups: Sequence[str] = ()
     history: bool = False
@@ -53,19 +54,18 @@ class Import:
     on_left: Callable[[Left], object] = lambda left: None
 
     def __post_init__(self) -> None:
-        self.summary, self.layout = Summary(), self.scheduler.layout()
-        self._site = self.scheduler.tables
+        self.summary, self.layout = Summary(), layout_of(self.site)
         wanted = "TRUE" if self.history else "a.status NOT IN ('complete', 'canceled')"
         condition = f"({wanted} OR {moving.is_stranded_sql(self.layout)})"
         self._query = Query(self.layout, condition, self.hooks, self.groups)
 
     def total(self) -> int:
-        return self._site.read(self._query.count)
+        return self.site.read(self._query.count)
 
     def pages(self) -> Iterator[int]:
         """Imports a page at each step, and yields how many rows it has read so far."""
         after = done = 0
-        while rows := self._site.read(partial(self._query.page, after=after)):
+        while rows := self.site.read(partial(self._query.page, after=after)):
             self._take(rows)
             after, done = rows[-1].id, done + len(rows)
             yield done
@@ -73,7 +73,7 @@ class Import:
     def _take(self, rows: list[StoredAction]) -> None:
         # A failed one's log has its error, and a canceled one's tells whether we canceled it.
         ids = [row.id for row in rows if self.logs or row.status in ("failed", "canceled")]
-        logs = self._site.read(lambda tx: read_logs(tx, self.layout, ids))
+        logs = self.site.read(lambda tx: read_logs(tx, self.layout, ids))
         stranded = moving.marked(rows, logs, moving.MOVING)
         gone = moving.marked(rows, logs, moving.MOVED)
         self.summary.already += len(gone)
@@ -86,14 +86,14 @@ class Import:
             known, _ = self.core.database.pool.run(partial(_known_if_set_up, actions), atomic=False)
         else:
             known = self.core.database.run(partial(self._store, actions, logs))
-            self._site.run(lambda tx: moving.confirm(tx, self.layout, moved))
+            self.site.run(lambda tx: moving.confirm(tx, self.layout, moved))
         self._count(actions, known)
         self.summary.moved += len(moved)
 
     def _cancel_on_site(self, actions: list[Translated], stranded: set[int]) -> list[Translated]:
         """Returns them without those that PHP reached first."""
         ids = _pending(actions) - stranded
-        lost = self._site.run(lambda tx: moving.cancel(tx, self.layout, ids))
+        lost = self.site.run(lambda tx: moving.cancel(tx, self.layout, ids))
         for each in actions:
             if each.source.id in lost:
                 self._leave(each.source, "the site has just claimed or changed it")
@@ -107,7 +107,7 @@ class Import:
             self._leave(row, f"its status is {row.status!r}")
         else:
             try:
-                site = f"{self._site.url.database}.{self.layout.prefix}"
+                site = f"{self.site.url.database}.{self.layout.prefix}"
                 return translate(row, site, self.core.max_payload)
             except EnsueError as error:
                 self._leave(row, str(error).rstrip("."))

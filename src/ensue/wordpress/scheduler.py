@@ -49,36 +49,32 @@ class Layout(NamedTuple):
         tx.insert(Insert(self.table("logs"), bound(*columns), ("action_id",)), values, action_ids)
 
 
-class Scheduler:
-    def __init__(self, tables: Tables) -> None:
-        self.tables = tables
-
-    def layout(self) -> Layout:
-        """As it is now, since a site's plugins update themselves."""
-        tables = self.tables
-        prefix = tables.prefix_of(_ACTIONS, "Check that the site has Action Scheduler.")
-        columns, options = tables.read(lambda tx: self._describe(tx, prefix))
-        stated = options.get(_SCHEMA, "").partition(".")[0]
-        schema = int(stated) if stated.isdecimal() else OLDEST_SCHEMA
-        if "priority" not in columns or schema > NEWEST_SCHEMA:
-            cure = "Upgrade Ensue." if schema > NEWEST_SCHEMA else "Update Action Scheduler to 3.6."
-            raise SchemaMismatch(
-                f"{prefix}{_ACTIONS} is not of schema {OLDEST_SCHEMA} to {NEWEST_SCHEMA}. {cure}"
-            )
-        return Layout(
-            prefix,
-            NEWEST_SCHEMA if "unique_key" in columns else min(schema, NEWEST_SCHEMA - 1),
-            _zone(options.get(_ZONE, "")),
-            bool(options) and options.get(_MIGRATION) != "complete",
+def layout_of(tables: Tables) -> Layout:
+    """As it is now, since a site's plugins update themselves."""
+    prefix = tables.prefix_of(_ACTIONS, "Check that the site has Action Scheduler.")
+    columns, options = tables.read(lambda tx: _describe(tx, prefix))
+    stated = options.get(_SCHEMA, "").partition(".")[0]
+    schema = int(stated) if stated.isdecimal() else OLDEST_SCHEMA
+    if "priority" not in columns or schema > NEWEST_SCHEMA:
+        cure = "Upgrade Ensue." if schema > NEWEST_SCHEMA else "Update Action Scheduler to 3.6."
+        raise SchemaMismatch(
+            f"{prefix}{_ACTIONS} is not of schema {OLDEST_SCHEMA} to {NEWEST_SCHEMA}. {cure}"
         )
+    return Layout(
+        prefix,
+        NEWEST_SCHEMA if "unique_key" in columns else min(schema, NEWEST_SCHEMA - 1),
+        _zone(options.get(_ZONE, "")),
+        bool(options) and options.get(_MIGRATION) != "complete",
+    )
 
-    def _describe(self, tx: Transaction, prefix: str) -> tuple[list[str], dict[str, str]]:
-        options: dict[str, str] = {}
-        if tx.value(tx.dialect.has_table_sql, name=f"{prefix}options"):
-            sql = f"""SELECT option_name, option_value FROM {prefix}options
-                WHERE option_name IN {(_SCHEMA, _ZONE, _MIGRATION)}"""
-            options = dict(map(tuple, tx.rows(sql)))
-        return tx.column(_COLUMNS, name=prefix + _ACTIONS), options
+
+def _describe(tx: Transaction, prefix: str) -> tuple[list[str], dict[str, str]]:
+    options: dict[str, str] = {}
+    if tx.value(tx.dialect.has_table_sql, name=f"{prefix}options"):
+        sql = f"""SELECT option_name, option_value FROM {prefix}options
+            WHERE option_name IN {(_SCHEMA, _ZONE, _MIGRATION)}"""
+        options = dict(map(tuple, tx.rows(sql)))
+    return tx.column(_COLUMNS, name=prefix + _ACTIONS), options
 
 
 def _zone(name: str) -> tzinfo:

@@ -19,7 +19,7 @@ from ensue.times import MICROSECONDS, Duration, seconds, stamp
 from ensue.wordpress import php
 from ensue.wordpress.cron import Cron
 from ensue.wordpress.php import Object, Reference
-from ensue.wordpress.scheduler import Scheduler
+from ensue.wordpress.tables import Tables
 from ensue.wordpress.writing import INDEXED, Request, write
 
 Args = Sequence[Any] | Mapping[str, Any]
@@ -39,12 +39,12 @@ class SiteActionOptions(TypedDict, total=False):
 class SiteActions:
     """Each call enqueues a job, whose result is the action's id, or 0 for a duplicate."""
 
-    def __init__(self, site: Module, scheduler: Scheduler) -> None:
+    def __init__(self, site: Module, tables: Tables) -> None:
         def schedule_action(request: Request) -> int:
             if site._wired.core.database.is_throwaway:
                 current_job().log("This is a test, so the real site was left alone.")
                 return 0
-            return write(scheduler, request, current_job().idempotency_key)
+            return write(tables, request, current_job().idempotency_key)
 
         # About a day of retries, since a site may well be down for hours.
         self._task = site.task(schedule_action, retry=Retry(times=30, max_delay=3600))

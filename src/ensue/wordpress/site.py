@@ -15,7 +15,6 @@ from ensue.wiring import Wiring
 from ensue.wordpress import plugin
 from ensue.wordpress.events import READY
 from ensue.wordpress.outbox import Outbox
-from ensue.wordpress.scheduler import Scheduler
 from ensue.wordpress.scheduling import SiteActions
 from ensue.wordpress.tables import Tables
 from ensue.worker.errands import add_errand
@@ -46,7 +45,7 @@ class Site(Module):
         self._actions: SiteActions | None = None
         if database is not None:
             tables = Tables(database, prefix)
-            self._actions = SiteActions(self, Scheduler(tables))
+            self._actions = SiteActions(self, tables)
             self._add(lambda wiring: wiring.core.database.closers.append(tables.close))
             if outbox:
                 self._add(partial(self._read_with_workers, tables))

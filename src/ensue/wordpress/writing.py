@@ -9,7 +9,8 @@ from ensue.storage.statements import Insert, bound
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS
 from ensue.wordpress import php
-from ensue.wordpress.scheduler import Layout, Scheduler, as_wordpress_does
+from ensue.wordpress.scheduler import Layout, as_wordpress_does, layout_of
+from ensue.wordpress.tables import Tables
 
 INDEXED = 191
 """The length of the `hook` and `args` columns. Longer arguments go in `extended_args`."""
@@ -35,8 +36,8 @@ class Request:
     """A serialized PHP object."""
 
 
-def write(scheduler: Scheduler, request: Request, job: str) -> int:
-    layout, tables = scheduler.layout(), scheduler.tables
+def write(tables: Tables, request: Request, job: str) -> int:
+    layout = layout_of(tables)
     receipts = f"{layout.prefix}ensue_receipts"
     if not tables.read(lambda tx: tx.value(tx.dialect.has_table_sql, name=receipts)):
         tables.read(lambda tx: tx.execute(_RECEIPTS % receipts))
