@@ -194,7 +194,7 @@ WITH_METHODS |= {"Site", "Broker", "DjangoApp", "Ensue"}
 NAMESPACES = ["jobs", "queues", "events", "subscriptions", "schedules", "actions"]
 NAMESPACES += ["aggregates", "projections", "sagas"]
 INTERNAL = {"app.aggregates.add", "app.aggregates.registered"}
-INTERNAL |= {"Bus.registrations", "Hooks.add_bridge"}
+INTERNAL |= {"Hooks.add_bridge"}
 
 
 def rows(text):
