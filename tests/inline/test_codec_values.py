@@ -222,3 +222,44 @@ def test_the_depth_limit_is_exact_whatever_the_strings_hold(value):
         encode_plain([value], 10**6, "meta")
     with pytest.raises(InvalidPayload, match="levels deep"):
         decode_plain(json.dumps([value]))
+
+
+@pytest.mark.parametrize("levels", [7, 8, 9, MAX_DEPTH - 1])
+@pytest.mark.parametrize("text", ["", "]", "[" * 200, '"]', "\\"])
+def test_a_wide_value_is_as_deep_as_its_deepest_part(levels, text):
+    wide = [{text: [text]}] * MAX_DEPTH
+    value = [*wide, nest(levels), *wide]
+    assert decode_plain(encode_plain(value, 10**6, "meta")) == value
+    with pytest.raises(InvalidPayload, match="levels deep"):
+        decode_plain(json.dumps([*wide, nest(MAX_DEPTH), *wide]))
+
+
+def test_brackets_that_never_close_count_as_depth():
+    with pytest.raises(InvalidPayload, match="levels deep"):
+        decode_plain("[[]," * 200)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "last", "cause"),
+    [
+        (Any, (1,), "tuple but would come back as list"),
+        (Any, {1: "a"}, "key or member of type int"),
+        (Any, Colour.RED, "Colour"),
+        (Any, float("nan"), "NaN"),
+        (float, float("nan"), "NaN"),
+        (float, float("-inf"), "infinite"),
+        (float, 2**53 + 1, "another value"),
+        (bytes, bytearray(b"a"), "bytearray"),
+        (datetime, NAIVE, "naive"),
+    ],
+)
+def test_a_long_list_is_checked_to_its_end(round_trip, annotation, last, cause):
+    with pytest.raises(InvalidPayload, match=rf"item\[50\]` .*{cause}"):
+        round_trip(list[annotation | None], [None] * 50 + [last])
+
+
+@pytest.mark.parametrize(
+    ("annotation", "part"), [(Any, {"a": [1.5, True]}), (float, 3), (Line, Line("a"))]
+)
+def test_a_long_list_comes_back(round_trip, annotation, part):
+    assert round_trip(list[annotation], [part] * 50) == [part] * 50

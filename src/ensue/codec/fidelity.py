@@ -1,10 +1,13 @@
 """The check that a value comes back from JSON as it went in."""
 
+import io
 import math
+import pickle
+import re
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -16,6 +19,10 @@ from ensue.messages import fields_of
 _MATCH_THE_ANNOTATION = "Pass a value of the annotated type, or annotate the type that you pass"
 
 _ATOMS = frozenset({str, int, bool, type(None)})
+_FEW = 16
+"""A container of up to this many parts is quicker to walk than to take an image of."""
+_NOT_FINITE = re.compile(rb"G[\x7f\xff][\xf0-\xff]")
+"""How NaN and infinity begin in an image. A chance match costs only the walk."""
 
 
 class _Altered(Exception):
@@ -23,6 +30,13 @@ class _Altered(Exception):
 
     def __init__(self, problem: str, cure: str | None = None) -> None:
         self.problem, self.cure, self.path = problem, cure, ""
+
+
+class _Imager(pickle.Pickler):
+    """Spells out built-in values with their exact types, in C. Nothing is ever unpickled."""
+
+    def reducer_override(self, obj: object) -> NoReturn:
+        raise pickle.PicklingError
 
 
 def write_faithfully(
@@ -59,6 +73,8 @@ def _compare(sent: Any, received: Any) -> None:
         raise _Altered(f"is of type {cls.__name__} but would come back as {_name(received)}")
     if isinstance(sent, Struct) and _flat_and_equal(astuple(sent), astuple(received)):
         return
+    if (cls is list or cls is dict) and len(sent) > _FEW and _built_in_and_equal(sent, received):
+        return
     if isinstance(sent, dict):
         _compare_keys(sent, received)
         _compare_parts(sent, received)
@@ -81,6 +97,22 @@ def _flat_and_equal(sent: tuple[Any, ...], received: tuple[Any, ...]) -> bool:
     """Most messages hold only text and whole numbers, and need no walk."""
     types = [*map(type, sent)]
     return _ATOMS.issuperset(types) and types == [*map(type, received)] and sent == received
+
+
+def _built_in_and_equal(sent: object, received: object) -> bool:
+    """Most large values hold only built-in types, and need no walk either."""
+    try:
+        image = _image(sent)
+        return image == _image(received) and not _NOT_FINITE.search(image)
+    except (pickle.PicklingError, ValueError, RecursionError):
+        return False
+
+
+def _image(value: object) -> bytes:
+    imager = _Imager(image := io.BytesIO(), protocol=5)
+    imager.fast = True  # or a part that occurs twice would differ from two equal parts
+    imager.dump(value)
+    return image.getvalue()
 
 
 def _compare_parts(sent: dict[Any, Any], received: dict[Any, Any]) -> None:

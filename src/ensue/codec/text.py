@@ -19,7 +19,9 @@ ALWAYS_SHALLOW = 2 * MAX_DEPTH
 
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or contains itself. Flatten it"
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_DEPTH_STEP = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
+_DEPTH_STEP = dict(zip(b"[]", (1, -1), strict=True))
+_USUAL_DEPTH = 8
 
 
 def _dump_model(value: Any) -> Any:
@@ -134,10 +136,16 @@ def _too_deep(payload: str | bytes) -> bool:
     data = payload.encode() if isinstance(payload, str) else payload
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return False
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     # With escaped quotes gone, every other piece between quotes lies outside a string.
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside_strings = b"".join(unescaped.translate(None, _NOT_STRUCTURE).split(b'"')[::2])
-    return max(accumulate(map(_DEPTH_STEP.__getitem__, outside_strings), initial=0)) > MAX_DEPTH
+    # Dropping quotes in pairs keeps that so, and leaves few pieces.
+    marks = data.translate(_ALL_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
+    rest = brackets = b"".join(marks.split(b'"')[::2])
+    for _ in range(_USUAL_DEPTH):  # Each round peels at most one level, faster than counting.
+        if not (rest := rest.replace(b"[]", b"")):
+            return False
+    return max(accumulate(map(_DEPTH_STEP.__getitem__, brackets))) > MAX_DEPTH
 
 
 def _why_unwritable(value: Any, error: Exception) -> str:
