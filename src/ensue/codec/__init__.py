@@ -11,6 +11,7 @@ from ensue.codec.payloads import (
     encode_plain,
     encode_result,
     encode_state,
+    only_stored,
 )
 from ensue.codec.text import MAX_BYTES, MAX_DEPTH
 
@@ -27,4 +28,5 @@ __all__ = [
     "encode_plain",
     "encode_result",
     "encode_state",
+    "only_stored",
 ]

@@ -1,9 +1,10 @@
 """Messages, handlers' results and plain JSON."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from msgspec import DecodeError, Raw
 from msgspec.json import Decoder
 
 from ensue.codec import text
@@ -15,6 +16,8 @@ from ensue.signatures import return_annotation
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
+
+_FIELDS = Decoder(dict[str, Raw])
 
 
 class NewerVersion(InvalidPayload):
@@ -77,6 +80,19 @@ def encode_plain(value: Any, max_bytes: int, what: str) -> str:
 
 def decode_plain(payload: str | bytes) -> Any:
     return text.read(text.PLAIN, payload, "the stored JSON")
+
+
+def only_stored(decoded: Mapping[str, Any], payload: str) -> dict[str, Any]:
+    """The fields that `payload` itself has, so no defaults. Those missing from `decoded`, which
+    was read from it and so within the limits, come as plain JSON.
+    """
+    try:
+        fields = _FIELDS.decode(payload).items()
+    except DecodeError as error:
+        raise text.unreadable("the stored JSON", text.explain(error)) from None
+    return {
+        key: decoded[key] if key in decoded else decode_plain(bytes(raw)) for key, raw in fields
+    }
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ensue.codec import NewerVersion, decode_message, decode_plain
+from ensue.codec import NewerVersion, decode_message, only_stored
 from ensue.commands import receipts
 from ensue.commands.refusals import AlreadyDone, Rejected
 from ensue.jobs.cause import Cause
@@ -66,8 +66,7 @@ class CommandHandler(Handler):
 
     def describe(self, payload: str) -> dict[str, Any]:
         command = decode_message(self.command, payload, self.command.__ensue__.version)
-        passed = decode_plain(payload)
-        return {k: v for k, v in msgspec.structs.asdict(command).items() if k in passed}
+        return only_stored(msgspec.structs.asdict(command), payload)
 
     def decode(self, run: Run) -> tuple[Any, ...]:
         try:

@@ -88,7 +88,7 @@ class Handler(ABC):
         return run.payload or ""
 
     def describe(self, payload: str) -> dict[str, Any]:
-        """A stored payload's values, in their own types where this kind knows them."""
+        """All of a stored payload's values in their own types, if this kind knows them."""
         return {}
 
     def cause(self, run: Run) -> Cause:

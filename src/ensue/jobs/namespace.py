@@ -4,19 +4,20 @@ import asyncio
 import builtins
 from collections.abc import Iterator, Sequence
 from functools import partial
-from time import perf_counter, sleep
+from time import sleep
 from typing import Unpack
 
 from ensue.errors import ConfigurationError, InvalidState, NotFound
 from ensue.jobs import batches, records
+from ensue.jobs.backoff import backoff
 from ensue.jobs.batches import Batch
 from ensue.jobs.core import Core
 from ensue.jobs.filters import Filters, Selection, check_id
-from ensue.jobs.records import COLUMNS, FINAL_STATES, Job, LogLine
+from ensue.jobs.records import COLUMNS, FINAL_STATES, OUTLINE, Job, LogLine
 from ensue.jobs.repairs import REPAIRS, Action
 from ensue.jobs.run import storable
 from ensue.jobs.transitions import BATCH
-from ensue.storage.transaction import Transaction
+from ensue.storage.transaction import Row, Transaction
 from ensue.storage.twins import twin
 from ensue.times import Duration, seconds
 
@@ -38,9 +39,11 @@ class Jobs:
         """The newest matches first. For the next page, pass the last one's id as `before`."""
         selection = Selection(self._core, filters)
         page = check_page(limit, before)
+        # The ids first, or the database would sort the payloads of all the matches.
         parts = [
-            f"SELECT * FROM (SELECT {COLUMNS[table]} FROM {table} WHERE {where} AND id < :before "
-            f"ORDER BY id DESC LIMIT :limit) AS {table}_page"
+            f"""SELECT {COLUMNS[table]} FROM {table} WHERE id IN (SELECT id FROM (
+                SELECT id FROM {table} WHERE {where} AND id < :before ORDER BY id DESC LIMIT :limit
+            ) AS page)"""
             for table, where in selection.where().items()
         ]
         sql = f"{' UNION ALL '.join(parts)} ORDER BY 1 DESC LIMIT :limit"
@@ -56,7 +59,7 @@ class Jobs:
         return int(self._database.read(lambda tx: tx.value(sql, **selection.params)))
 
     def log(self, job_id: int) -> builtins.list[LogLine]:
-        return self._database.read(lambda tx: records.log_of(tx, self._get(tx, job_id)))
+        return self._database.read(lambda tx: records.log_of(tx, self._outline(tx, job_id)))
 
     def batch(self, batch_id: int) -> Batch:
         """A batch, with its counts as they are now."""
@@ -67,15 +70,15 @@ class Jobs:
 
     def retry(self, job_id: int) -> Job:
         """Runs a dead or cancelled job again with fresh retries, or a scheduled one now."""
-        return self._repair("retry", job_id)
+        return self._database.run(lambda tx: self._get(tx, self._repair(tx, "retry", job_id)))
 
     def cancel(self, job_id: int) -> Job:
         """Cancels a waiting or dead job. A running one is asked to stop, and is not retried."""
-        return self._repair("cancel", job_id)
+        return self._database.run(lambda tx: self._get(tx, self._repair(tx, "cancel", job_id)))
 
     def delete(self, job_id: int) -> None:
         """Removes a job that is not running, with its log."""
-        self._repair("delete", job_id)
+        self._database.run(lambda tx: self._repair(tx, "delete", job_id))
 
     def retry_all(self, **filters: Unpack[Filters]) -> int:
         """Retries the matching dead letters, or the jobs in the `state` given; returns how many."""
@@ -108,14 +111,14 @@ class Jobs:
     def wait(self, job_id: int, timeout: Duration | None = None) -> Job:
         """The job, once it has succeeded, died or been cancelled. Raises TimeoutError."""
         pauses = self._pauses(job_id, timeout)
-        while (job := self.get(job_id)).state not in FINAL_STATES:
+        while not (job := self._ended(job_id)):
             sleep(next(pauses))
         return job
 
     async def await_(self, job_id: int, timeout: Duration | None = None) -> Job:
         """`wait`'s twin. It holds no thread while it waits."""
         pauses = self._pauses(job_id, timeout)
-        while (job := await self.aget(job_id)).state not in FINAL_STATES:
+        while not (job := await self._aended(job_id)):
             await asyncio.sleep(next(pauses))
         return job
 
@@ -124,41 +127,49 @@ class Jobs:
     aretry_all, acancel_all, adelete_all = twin(retry_all), twin(cancel_all), twin(delete_all)
     achoose, achange = twin(choose), twin(change)
 
+    def _ended(self, job_id: int) -> Job | None:
+        if self._database.read(lambda tx: self._outline(tx, job_id)).state not in FINAL_STATES:
+            return None
+        job = self.get(job_id)
+        return job if job.state in FINAL_STATES else None  # it may have been retried just now
+
+    _aended = twin(_ended)
+
     def _pauses(self, job_id: int, timeout: Duration | None) -> Iterator[float]:
         if self._database.ambient:
             raise InvalidState(
                 f"Job {job_id} may be held up by this open transaction. Wait after the block."
             )
-        began, pause = perf_counter(), 0.001
-        limit = float("inf") if timeout is None else seconds(timeout, "timeout")
-        while (left := limit - (perf_counter() - began)) > 0:
-            yield min(pause, left)
-            pause = min(pause * 2, 0.1)
+        yield from backoff(timeout, longest=0.1)
+        limit = seconds(timeout or 0, "timeout")
         raise TimeoutError(f"Job {job_id} did not finish in {limit:g} s. Is a worker running?")
 
     def _get(self, tx: Transaction, job_id: int) -> Job:
-        sql = " UNION ALL ".join(f"SELECT {c} FROM {t} WHERE id = :id" for t, c in COLUMNS.items())
-        if rows := tx.rows(sql, id=check_id(job_id, "job")):
-            return records.jobs_of(tx, self._core, rows)[0]
-        raise NotFound(f"There is no job {job_id}. Its transaction may not have committed.")
+        return records.jobs_of(tx, self._core, [_row(tx, job_id, COLUMNS)])[0]
 
-    def _repair(self, action: Action, job_id: int) -> Job:
-        repair, ids = REPAIRS[action], [check_id(job_id, "job")]
+    def _outline(self, tx: Transaction, job_id: int) -> Job:
+        return records.outline_of(self._core, _row(tx, job_id, OUTLINE))
 
-        def work(tx: Transaction) -> tuple[int, Job]:
-            before = self._get(tx, job_id)
-            changed = repair.apply(tx, self._core, ids, "on request")
-            return changed, before if action == "delete" else self._get(tx, job_id)
-
-        changed, job = self._database.run(work)
-        if changed or job.state == repair.done:
-            return job
+    def _repair(self, tx: Transaction, action: Action, job_id: int) -> int:
+        """Returns the id, or raises the reason why nothing could be done."""
+        repair = REPAIRS[action]
+        if repair.apply(tx, self._core, [check_id(job_id, "job")], "on request"):
+            return job_id
+        if (job := self._outline(tx, job_id)).state == repair.done:
+            return job_id
         states = repair.usual_states + repair.other_states
         if job.state in states:
             why = f"another job has its unique key {job.unique!r}. Cancel that one first"
         else:
             why = f"its state is {job.state}, not one of: {', '.join(states)}"
         raise InvalidState(f"Job {job_id} cannot be {repair.done}: {why}.")
+
+
+def _row(tx: Transaction, job_id: int, columns: dict[str, str]) -> Row:
+    sql = " UNION ALL ".join(f"SELECT {c} FROM {t} WHERE id = :id" for t, c in columns.items())
+    for row in tx.rows(sql, id=check_id(job_id, "job")):
+        return row
+    raise NotFound(f"There is no job {job_id}. Its transaction may not have committed.")
 
 
 def check_page(limit: int | None, before: int | None) -> dict[str, int]:

@@ -16,6 +16,7 @@ from ensue.jobs import log, serial
 from ensue.jobs.cause import Cause
 from ensue.jobs.context import Progress
 from ensue.jobs.core import Core
+from ensue.jobs.handler import Handler
 from ensue.storage.schema import JOB_COLUMNS
 from ensue.storage.schema.jobs import State
 from ensue.storage.statements import Select
@@ -32,6 +33,11 @@ COLUMNS = {
     "ensue_jobs": f"{', '.join(_SHARED)}, {{raw_payload}} AS payload, {_RUNNER} AS runner, NULL",
     "ensue_history": f"{', '.join(_SHARED)}, {{raw_payload}} AS payload, runner, result",
 }
+OUTLINE = {
+    "ensue_jobs": f"{', '.join(_SHARED)}, NULL, {_RUNNER}, NULL",
+    "ensue_history": f"{', '.join(_SHARED)}, NULL, runner, NULL",
+}
+"""`COLUMNS` without the payload and the result, which may be large."""
 _EVENTS = Select("ensue_events", "id, {raw_payload}, context")
 
 
@@ -100,23 +106,35 @@ def jobs_of(tx: Transaction, core: Core, rows: Sequence[Row]) -> list[Job]:
     return [_job(core, row, events.get(row["event_id"])) for row in named]
 
 
+def outline_of(core: Core, row: Row) -> Job:
+    """Takes a row of `OUTLINE`. It tells a job's state and times, and nothing of its values."""
+    return _job(core, dict(zip(_NAMES, row, strict=True)), None)
+
+
+def args_of(handler: Handler | None, payload: str) -> dict[str, Any]:
+    """In their own types if they fit the handler, or else as plain JSON, or else empty."""
+    with suppress(EnsueError):
+        if handler and (described := handler.describe(payload)):
+            return described
+    with suppress(EnsueError):
+        if isinstance(plain := decode_plain(payload), dict):
+            return plain
+    return {}
+
+
 def _job(core: Core, row: dict[str, Any], event: Row | None) -> Job:
     payload, cause = row["payload"], Cause.decode(row["context"])
     if event:
         payload, cause = event[1], Cause.decode(event[2]).through(event[0])
     text = payload.decode(errors="surrogateescape") if isinstance(payload, bytes) else payload or ""
     handler, result = core.handlers.get(row["name"]), row["result"]
-    args: dict[str, Any] = {}
-    with suppress(EnsueError):
-        args = plain if isinstance(plain := decode_plain(payload or ""), dict) else {}
-        args |= handler.describe(text) if handler else {}
     if result is not None:
         result = decode_result(handler.fn, result) if handler else decode_plain(result)
     return Job(
         **{name: row[name] for name in ("id", "name", "state", "queue", "error", "runner")},
         priority=-row["precedence"],
         group=row["group_name"],
-        args=args,
+        args=args_of(handler, text) if text else {},
         payload=text,
         attempts=row["attempts"] + (row["state"] == "running"),
         result=result,

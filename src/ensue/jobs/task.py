@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
-from ensue.codec import Arguments, decode_plain
+from ensue.codec import Arguments, decode_plain, only_stored
 from ensue.errors import ConfigurationError, InvalidPayload
 from ensue.jobs import batches
 from ensue.jobs.batches import Batch, Callback
@@ -77,8 +77,7 @@ class TaskHandler(Handler):
         return self.controls.keys(value_of)
 
     def describe(self, payload: str) -> dict[str, Any]:
-        passed = decode_plain(payload)
-        return {key: value for key, value in self.arguments.named(payload).items() if key in passed}
+        return only_stored(self.arguments.named(payload), payload)
 
 
 @functools.cache

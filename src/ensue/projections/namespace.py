@@ -3,18 +3,19 @@
 import asyncio
 import builtins
 from collections.abc import Callable, Iterator
-from time import perf_counter, sleep
+from time import sleep
 
 from ensue.errors import ConfigurationError, InvalidState, NotFound
 from ensue.events import router
 from ensue.jobs import repairs
+from ensue.jobs.backoff import backoff
 from ensue.jobs.core import Core
 from ensue.projections import records
 from ensue.projections.projection import HEAD, Projection, Projector
 from ensue.projections.records import ProjectionRecord
 from ensue.storage.transaction import Transaction
 from ensue.storage.twins import twin
-from ensue.times import Duration, seconds
+from ensue.times import Duration
 
 Which = type[Projection] | Projection | str
 
@@ -119,10 +120,10 @@ class Projections:
     def _pauses(self, projection: Which, timeout: Duration | None) -> Iterator[float]:
         if self._database.ambient:
             raise InvalidState("A projection cannot see this open transaction. Wait after it.")
-        began, pause, goal = perf_counter(), 0.001, None
-        limit = float("inf") if timeout is None else seconds(timeout, "timeout")
+        goal = None
         last_unrouted = self._database.read(lambda tx: tx.value(_LAST_UNROUTED)) or 0
-        while True:
+        for pause in backoff(timeout, longest=0.05):
+            yield pause
             head, first_unrouted = self._database.read(lambda tx: tx.rows(_REACHED))[0]
             if goal is None and (first_unrouted is None or first_unrouted > last_unrouted):
                 goal = head
@@ -131,7 +132,4 @@ class Projections:
                 return
             if found.status == "stopped":
                 raise InvalidState(f"{found.name} has stopped until it is resumed: {found.error}")
-            if (left := limit - (perf_counter() - began)) <= 0:
-                raise TimeoutError(f"{found.name} is {found.lag:,} behind. Is a worker running?")
-            yield min(pause, left)
-            pause = min(pause * 2, 0.05)
+        raise TimeoutError(f"{found.name} is {found.lag:,} behind. Is a worker running?")

@@ -176,7 +176,7 @@ class Sagas:
     def _record(self, found: Instance) -> SagaRecord[Any]:
         book, handler = found.book, self._core.handlers.get(found.name)
         key = found.saga_key.removeprefix(f"{found.name}:") if book.key is None else book.key
-        state = decode_plain(found.state or "{}")
+        state = None
         if isinstance(handler, SagaHandler):
             key = keys.restore(key, book.key_types, handler.script.types)
             with suppress(EnsueError):
@@ -188,7 +188,7 @@ class Sagas:
             name=found.name,
             key=key,
             status=found.status,
-            state=state,
+            state=decode_plain(found.state or "{}") if state is None else state,
             reason=". ".join(filter(None, (book.reason, book.shortfall))) or None,
             stuck_on=book.stuck_on,
             timeouts={name: timer.job_id for name, timer in book.timers.items()},

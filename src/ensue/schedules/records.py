@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ensue.codec import decode_plain
-from ensue.errors import ConfigurationError, EnsueError
+from ensue.errors import ConfigurationError
 from ensue.jobs.core import Core
+from ensue.jobs.records import args_of
 from ensue.schedules.declared import renewed_since
 from ensue.schedules.plans import Missed, Stored
 from ensue.schedules.rules import EndOfCalendar, Rule
@@ -81,17 +81,12 @@ def schedules_of(
         plan = stored.plan
         dormant = stored.code_key and stored.seen_at < since and plan.name not in declared
         outcome, error = outcomes.get(stored.last_job_id, (None, None))
-        args: dict[str, Any] = {}
-        with suppress(EnsueError):
-            args = decode_plain(plan.payload)
-            if handler := core.handlers.get(plan.task):
-                args |= handler.describe(plan.payload)
         return Schedule(
             name=plan.name,
             state="paused" if stored.paused else "dormant" if dormant else "active",
             in_code=bool(stored.code_key),
             task=plan.task,
-            args=args,
+            args=args_of(core.handlers.get(plan.task), plan.payload),
             queue=plan.queue,
             priority=plan.priority,
             group=plan.group_name,
