@@ -91,7 +91,7 @@ class Dispatcher:
         delay: Duration | None,
         meta: Mapping[str, Any] | None,
     ) -> Enqueued:
-        self._encode(command)
+        _check_command(command)
         check_expected(self.handlers.get(type(command)), expected_version)
         wait = 0 if delay is None else seconds(delay, "delay=")
         draft = self.draft(command, self.scoped_key(command, key), meta, expected_version, wait)
@@ -140,10 +140,14 @@ class Dispatcher:
         self._publisher.announce(tx, deaths)
 
     def _encode(self, command: Command) -> str:
-        if not isinstance(command, Command):
-            given = "a class" if isinstance(command, type) else f"a {type(command).__name__}"
-            raise InvalidPayload(f"Only an instance of a Command can be carried out, not {given}.")
+        _check_command(command)
         return encode_message(command, self._core.max_payload)
+
+
+def _check_command(command: object) -> None:
+    if not isinstance(command, Command):
+        given = "a class" if isinstance(command, type) else f"a {type(command).__name__}"
+        raise InvalidPayload(f"Only an instance of a Command can be carried out, not {given}.")
 
 
 def check_expected(handler: CommandHandler | None, version: int | None) -> None:
