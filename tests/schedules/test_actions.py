@@ -157,3 +157,29 @@ def test_bad_input_is_refused(app, call, problem):
     with pytest.raises(ensue.EnsueError, match=problem):
         call(app.actions)
     assert app.actions.get_scheduled() == []
+
+
+def test_matches_are_found_behind_others_of_the_same_length(app):
+    given = [{"a": 2, "b": 1}, {"a": 1, "b": 3}, {"b": 2, "a": 1}, {"a": 1, "b": 2}]
+    ids = [app.actions.enqueue_async("sync", [each]).id for each in given]
+    for limit in (0, 1, 2, 3, None):
+        found = app.actions.get_scheduled("sync", [{"a": 1, "b": 2}], limit=limit)
+        assert [each.job_id for each in found] == ids[2:][:limit]
+    assert not app.actions.has_scheduled("sync", [{"a": 9, "b": 9}])
+
+
+@on_sqlite
+def test_the_handlers_include_actions_however_they_are_read(app, t, calls):
+    app.task(name="plain")(lambda: None)
+    app.hooks.add_action("too long for a job " * 20 + "name", print)
+    handlers = app._core.handlers
+    assert list(handlers) == [each.name for each in handlers.values()] == ["plain", "action:sync"]
+    assert dict(handlers.items()) == dict(handlers) == {name: handlers[name] for name in handlers}
+    assert len(handlers) == 2
+    app.actions.enqueue_async("sync")
+    t.drain()
+    assert calls == [()]
+    app.hooks.remove_all_actions("sync")
+    assert list(handlers.keys()) == ["plain"]
+    with pytest.raises(KeyError):
+        handlers["action:sync"]

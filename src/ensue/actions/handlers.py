@@ -9,6 +9,7 @@ from ensue.jobs.handler import Handler
 from ensue.jobs.retry import Snooze
 from ensue.jobs.run import Run
 from ensue.signatures import is_async
+from ensue.storage.schema import NAME_LENGTH
 
 
 class ActionHandler(Handler):
@@ -31,23 +32,53 @@ class ActionHandler(Handler):
 
 
 class WithActions(dict[str, Handler]):
-    """The registered handlers, and one for each hook that has a callback just now."""
+    """The registered handlers, and one for each hook that has a callback just now.
+
+    Every way of reading it includes both. Only the registered ones are stored in it.
+    """
 
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
         self._made: dict[tuple[str, bool], Handler] = {}
 
     def get(self, name: str, default: Any = None) -> Any:
-        if not name.startswith(PREFIX) or not self._hooks.has_action(hook_of(name)):
+        if not _is_action(name) or not self._hooks.has_action(hook_of(name)):
             return super().get(name, default)
         callbacks = (*self._hooks._callbacks(hook_of(name)), *self._hooks._callbacks("all"))
         # A handler is either sync or async, and a hook's callbacks may change which it must be.
         key = name, any(is_async(each.fn) for each in callbacks)
         return self._made.get(key) or self._made.setdefault(key, ActionHandler(self._hooks, *key))
 
+    def __getitem__(self, name: str) -> Handler:
+        handler: Handler | None = self.get(name)
+        if handler is None:
+            raise KeyError(name)
+        return handler
+
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self.get(name) is not None
 
     def __iter__(self) -> Iterator[str]:
-        yield from super().__iter__()
-        yield from (escaped_name(hook.name) for hook in self._hooks.catalogue() if hook.callbacks)
+        actions = filter(_is_action, map(escaped_name, self._hooks._attached()))
+        return iter(dict.fromkeys([*super().__iter__(), *actions]))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def keys(self) -> Any:
+        return self.copy().keys()
+
+    def values(self) -> Any:
+        return self.copy().values()
+
+    def items(self) -> Any:
+        return self.copy().items()
+
+    def copy(self) -> dict[str, Handler]:
+        """As it is now: another thread may remove a hook's last callback at any time."""
+        return {name: handler for name in self if (handler := self.get(name))}
+
+
+def _is_action(name: str) -> bool:
+    """A hook whose name is too long for a job can only be fired inline."""
+    return name.startswith(PREFIX) and len(name) <= NAME_LENGTH

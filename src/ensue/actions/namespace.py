@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from ensue.actions.as_job import USUAL_ORDER, encode_args, job_name, job_options
 from ensue.actions.handlers import ActionHandler
-from ensue.actions.search import UNFINISHED, WAITING, Action, Search, states_in
+from ensue.actions.search import UNFINISHED, WAITING, Action, Match, Search, states_in
 from ensue.errors import ConfigurationError
 from ensue.inline.callbacks import check_hook_name
 from ensue.jobs import repairs
@@ -24,7 +24,7 @@ from ensue.schedules.records import Schedule, schedules_of
 from ensue.storage.joined import Tx
 from ensue.storage.transaction import Transaction
 from ensue.storage.twins import twin
-from ensue.times import Duration
+from ensue.times import Duration, instant
 
 Args = Sequence[Any]
 
@@ -56,12 +56,12 @@ class Actions:
         payloads = [encode_args(args, core.max_payload)]
         key = digest_of([job["group"], list(args)]) if options.get("unique") else None
         intake = Intake(handler, job | {"at": when, "unique": key}, lambda payload: ())
-        same = Search(core, hook, args, job["group"] or "") if key else None
+        same = Search(hook, payloads[0], job["group"] or "") if key else None
 
         def store(tx: Transaction) -> Enqueued:
             # The key settles races. The search also finds one that was added without a key.
             if same and (found := same.find(tx, UNFINISHED, 1, recurring=False)):
-                return Enqueued(found[0].job_id or 0, duplicate=True)
+                return Enqueued(found[0].job_id, duplicate=True)
             return intake.store(core, payloads, intake.keys(payloads), tx)[0]
 
         return self._database.run(store, options.get("tx"), atomic=False)
@@ -95,12 +95,12 @@ class Actions:
         self, hook: str, args: Args | None = None, group: str | None = None, *, tx: Tx | None = None
     ) -> Action | None:
         """Cancels the earliest waiting match, and returns it. A recurring one ends for good."""
-        search = Search(self._core, check_hook_name(hook), args, group)
+        search = Search(check_hook_name(hook), self._payload(args), group)
 
         def cancel(tx: Transaction) -> Action | None:
             if not (found := search.find(tx, WAITING, 1)):
                 return None
-            first = found[0]
+            first = found[0].action()
             job_ids = [first.job_id]
             # The match may be a schedule, or the job that one has made. Either way, both go.
             for each in _schedules(tx, search):
@@ -123,7 +123,7 @@ class Actions:
         """Cancels every waiting match, single or recurring, and returns how many."""
         if hook is None and not group:
             raise ConfigurationError("unschedule_all() needs a hook or a group.")
-        search = Search(self._core, hook, args, group)
+        search = Search(hook, self._payload(args), group)
 
         def cancel(tx: Transaction) -> int:
             removed = tx.change(plans.DELETE, sorted(each.id for each in _schedules(tx, search)))
@@ -137,14 +137,14 @@ class Actions:
     ) -> datetime | None:
         """When the earliest match is due. That is in the past if it is ready or running."""
         states = [state for state in UNFINISHED if state != "paused"]
-        found = self.get_scheduled(hook, args, group, state=states, limit=1, tx=tx)
-        return found[0].run_at if found else None
+        found = self._find(Search(hook, self._payload(args), group), states, 1, tx)
+        return instant(found[0].run_at) if found else None
 
     def has_scheduled(
         self, hook: str, args: Args | None = None, group: str | None = None, *, tx: Tx | None = None
     ) -> bool:
         """Whether a match is waiting or running."""
-        return bool(self.get_scheduled(hook, args, group, limit=1, tx=tx))
+        return bool(self._find(Search(hook, self._payload(args), group), UNFINISHED, 1, tx))
 
     def get_scheduled(
         self,
@@ -160,13 +160,12 @@ class Actions:
         tx: Tx | None = None,
     ) -> list[Action]:
         """The earliest matches first. With no `state`, those that are waiting or running."""
-        search, states = Search(self._core, hook, args, group, since, until), states_in(state)
+        search, states = Search(hook, self._payload(args), group, since, until), states_in(state)
         check_page(limit, None)
         if not isinstance(offset, int) or offset < 0:
             raise ConfigurationError(f"offset is a whole number from 0, not {offset!r}.")
         end = check_page(None if limit is None else offset + limit, None)["limit"]
-        found = self._database.run(lambda tx: search.find(tx, states, end), tx, atomic=False)
-        return found[offset:]
+        return [each.action() for each in self._find(search, states, end, tx)[offset:]]
 
     aenqueue_async, aschedule_single = twin(enqueue_async), twin(schedule_single)
     aschedule_recurring, aschedule_cron = twin(schedule_recurring), twin(schedule_cron)
@@ -174,12 +173,18 @@ class Actions:
     anext_scheduled, ahas_scheduled = twin(next_scheduled), twin(has_scheduled)
     aget_scheduled = twin(get_scheduled)
 
+    def _payload(self, args: Args | None) -> str | None:
+        return None if args is None else encode_args(args, self._core.max_payload)
+
+    def _find(self, search: Search, states: Sequence[str], limit: int, tx: object) -> list[Match]:
+        return self._database.run(lambda tx: search.find(tx, states, limit), tx, atomic=False)
+
     def _recur(self, timing: Timing, hook: str, args: Args, options: ActionOptions) -> Schedule:
         core, task, job = self._core, job_name(hook), _checked(options)
         payload, unique = encode_args(args, core.max_payload), options.get("unique")
         suffix = digest_of([job["group"], list(args)]) if unique else uuid4().hex
         plan = plans.plan_of(f"{task}:{suffix}", task, payload, job, timing)
-        search = Search(core, hook, args, job["group"] or "")
+        search = Search(hook, payload, job["group"] or "")
 
         def store(tx: Transaction) -> Schedule:
             found = _schedules(tx, search, 1) if unique else []
@@ -195,7 +200,7 @@ class Actions:
 
 def _schedules(tx: Transaction, search: Search, limit: int | None = None) -> list[Stored]:
     recurring = search.find(tx, WAITING, limit, recurring=True)
-    return plans.find(tx, *(action.schedule or "" for action in recurring))
+    return plans.find(tx, *(each.schedule or "" for each in recurring))
 
 
 def _checked(options: ActionOptions) -> JobOptions:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import starmap
-from typing import Any
+from functools import cached_property
+from itertools import islice, starmap
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -13,12 +14,10 @@ from ensue.actions.as_job import (
     USUAL_ORDER,
     checked_group,
     decode_args,
-    encode_args,
     hook_of,
     job_name,
 )
 from ensue.errors import ConfigurationError, InvalidPayload
-from ensue.jobs.core import Core
 from ensue.jobs.enqueue import LANE_SEPARATOR
 from ensue.jobs.filters import several
 from ensue.jobs.namespace import LAST_ID
@@ -53,21 +52,47 @@ class Action(Struct, frozen=True):
     schedule: str | None
 
 
+class Match(NamedTuple):
+    """An action as it is stored, with its arguments not yet decoded."""
+
+    name: str
+    payload: str
+    group: str | None
+    precedence: int
+    state: str
+    run_at: int
+    job_id: int
+    """0 for a schedule."""
+    schedule: str | None
+
+    def action(self) -> Action:
+        return Action(
+            hook_of(self.name),
+            _args(self.payload),
+            self.group,
+            USUAL_ORDER + self.precedence,
+            self.state,
+            instant(self.run_at),
+            self.job_id or None,
+            self.schedule,
+        )
+
+
 class Search:
-    """None matches anything."""
+    """None matches anything. `payload` is the arguments, encoded."""
 
     def __init__(
         self,
-        core: Core,
         hook: str | None,
-        args: Sequence[Any] | None,
+        payload: str | None,
         group: str | None,
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> None:
         self._conditions: list[str] = []
         self._params: dict[str, Any] = {"name": f"{PREFIX}%"}
-        self._digest: str | None = None
+        self._loose = ""
+        """The payload to match, if SQL alone cannot."""
         self._one_hook = hook is not None
         if hook is not None:
             name = job_name(hook)
@@ -80,13 +105,12 @@ class Search:
             self._require("run_at >= :since", since=stamp(since, "since="))
         if until is not None:
             self._require("run_at <= :until", until=stamp(until, "until="))
-        if args is not None:
-            payload = encode_args(args, core.max_payload)
+        if payload is not None:
             if payload.count("{") == 1:  # only the brace around "args"
                 self._require("payload = :payload", payload=payload)
             else:  # a dict's keys may be in any order, so the rest is decided here
                 self._require("length(payload) = length(:payload)", payload=payload)
-                self._digest = digest_of(list(args))
+                self._loose = payload
 
     def _require(self, condition: str, **params: Any) -> None:
         self._conditions.append(condition)
@@ -99,21 +123,31 @@ class Search:
         limit: int | None = None,
         *,
         recurring: bool | None = None,
-    ) -> list[Action]:
+    ) -> list[Match]:
         """The earliest first. `recurring` picks only schedules, or only jobs."""
         sources = [] if recurring else self._jobs(states)
         if recurring is not False:
             sources.append(self._schedules(states))
         where = " AND ".join(["TRUE", *self._conditions])
-        most = LAST_ID if limit is None or self._digest else limit
-        found: dict[object, Action] = {}
+        wanted = LAST_ID if limit is None else limit
+        found: dict[object, Match] = {}
         for source in sources:
             sql = f"SELECT * FROM ({source}) AS found WHERE {where} ORDER BY run_at, id LIMIT :most"
-            for action in starmap(_action, tx.rows(sql, most=most, **self._params)):
-                if not self._digest or digest_of(action.args) == self._digest:
-                    # A job that finishes meanwhile is in both tables, and counts once.
-                    found[action.job_id, action.schedule] = action
-        return sorted(found.values(), key=lambda each: (each.run_at, each.job_id or 0))[:limit]
+            for most in (wanted, LAST_ID):  # the rest only if some of the first are ruled out here
+                rows = tx.rows(sql, most=most, **self._params)
+                matches = list(islice(filter(self._fits, starmap(Match, rows)), wanted))
+                if len(matches) == wanted or len(rows) < most:
+                    break
+            # A job that finishes meanwhile is in both tables, and counts once.
+            found |= {(each.job_id, each.schedule): each for each in matches}
+        return sorted(found.values(), key=lambda each: (each.run_at, each.job_id))[:limit]
+
+    def _fits(self, match: Match) -> bool:
+        return self._loose in ("", match.payload) or digest_of(_args(match.payload)) == self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest_of(decode_args(self._loose))
 
     def _jobs(self, states: Sequence[str]) -> list[str]:
         live = {*states} - {*HISTORY_STATES, "paused"}
@@ -152,20 +186,7 @@ def _listed(states: Iterable[str]) -> str:
     return ", ".join(map(repr, sorted(states)))
 
 
-def _action(
-    name: str,
-    payload: str,
-    group: str | None,
-    precedence: int,
-    state: str,
-    run_at: int,
-    job_id: int,
-    schedule: str | None,
-) -> Action:
-    args = []
+def _args(payload: str) -> list[Any]:
     with suppress(InvalidPayload):
-        args = decode_args(payload or "")
-    order = USUAL_ORDER + precedence
-    return Action(
-        hook_of(name), args, group, order, state, instant(run_at), job_id or None, schedule
-    )
+        return decode_args(payload or "")
+    return []

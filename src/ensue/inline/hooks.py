@@ -165,6 +165,11 @@ class Hooks:
                 check_fits(hook, each)
             self._declared[hook.name] = hook
 
+    def _attached(self) -> list[str]:
+        """The names of the hooks that have a callback."""
+        with self._lock:
+            return list(self._chains)
+
     def _callbacks(self, name: str) -> tuple[Callback, ...]:
         return self._chains.get(name, _NOTHING).callbacks
 
