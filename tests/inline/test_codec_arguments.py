@@ -83,8 +83,10 @@ def test_a_wrong_call_is_refused(arguments, args, kwargs, cause):
 def test_the_fast_path_refuses_as_much_as_the_first_call(annotation, good, bad):
     def task(value: annotation): ...
 
-    with pytest.raises(InvalidPayload, match="Item 2: "):
-        Arguments(task, "task").encode_many([(good,), (good,), (bad,)], 100)
+    arguments = Arguments(task, "task")
+    for _ in ("its first list", "one whose shape it knows"):
+        with pytest.raises(InvalidPayload, match="Item 2: "):
+            arguments.encode_many([(good,), (good,), (bad,)], 100)
 
 
 def test_the_size_limit_is_exact_and_names_its_option(arguments):
@@ -136,3 +138,31 @@ def test_annotations_are_left_alone_until_first_use():
     assert arguments.call is task
     with pytest.raises(ConfigurationError, match="Missing"):
         arguments.encode((1,), {})
+
+
+@pytest.mark.parametrize(
+    "odd", [(1, "line\nbreak\u2028"), (2**70, ""), {"number": 1, "note": ""}, (1,), (True, "")]
+)
+def test_a_list_of_calls_is_encoded_as_each_would_be_alone(odd):
+    def task(number: int, note: str = "") -> None: ...
+
+    def outcome(calls):
+        try:
+            return arguments.encode_many(calls)
+        except InvalidPayload as error:
+            return str(error)
+
+    arguments = Arguments(task, "task")
+    calls = [(n, "é") for n in range(450)]
+    calls.insert(300, odd)
+    assert outcome(iter(calls)) == outcome(calls)
+
+
+def test_a_generator_may_change_one_item_to_make_the_next():
+    def calls():
+        for item["number"] in range(3):
+            yield item
+
+    item = {}
+    payloads = Arguments(lambda number: None, "task").encode_many(calls())
+    assert [json.loads(each)["number"] for each in payloads] == [0, 1, 2]

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from inspect import Parameter
-from itertools import repeat
+from itertools import repeat, starmap
 from typing import Any
 from uuid import UUID
 
@@ -21,7 +22,8 @@ from ensue.signatures import evaluate, remember_scope, signature_of
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes, date, Decimal, UUID})
-_MAX_SHAPES = 256
+_MAX_SHAPES, _PAGE = 256, 200
+_UNFIT = (TypeError, ValueError, ArithmeticError, msgspec.DecodeError)
 _encode = text.ENCODER.encode
 
 
@@ -58,7 +60,7 @@ class Arguments:
                 data = _encode(sent)
                 if len(data) <= max_bytes and decoder.decode(data) == sent:
                     return data.decode()
-            except (TypeError, ValueError, ArithmeticError, msgspec.DecodeError):
+            except _UNFIT:
                 pass  # The full check says what is wrong.
         return self._encode_fully(args, kwargs, max_bytes, shape)
 
@@ -67,22 +69,39 @@ class Arguments:
     ) -> list[str]:
         """Encode calls, each a tuple of arguments or a dict of keywords."""
         payloads: list[str] = []
-        encode = self.encode
-        no_keywords: dict[str, Any] = {}
-        for item in items:
-            try:
-                if isinstance(item, tuple):
-                    payloads.append(encode(item, no_keywords, max_bytes))
-                elif isinstance(item, dict):
-                    payloads.append(encode((), item, max_bytes))
-                else:
-                    raise InvalidPayload(
-                        f"Cannot store {self._what}: expected a tuple of arguments or a dict of "
-                        f"keywords, got {type(item).__name__}. Write one argument as (value,)."
-                    )
-            except InvalidPayload as error:
-                raise InvalidPayload(f"Item {len(payloads)}: {error}") from None
+        for page in _pages(items):
+            if isinstance(page, list) and (alike := self._encode_alike(page, max_bytes)):
+                payloads += alike
+                continue
+            for item in page:
+                try:
+                    payloads.append(self._encode_item(item, max_bytes))
+                except InvalidPayload as error:
+                    raise InvalidPayload(f"Item {len(payloads)}: {error}") from None
         return payloads
+
+    def _encode_item(self, item: object, max_bytes: int) -> str:
+        if isinstance(item, tuple):
+            return self.encode(item, {}, max_bytes)
+        if isinstance(item, dict):
+            return self.encode((), item, max_bytes)
+        raise InvalidPayload(
+            f"Cannot store {self._what}: expected a tuple of arguments or a dict of "
+            f"keywords, got {type(item).__name__}. Write one argument as (value,)."
+        )
+
+    def _encode_alike(self, calls: list[Any], max_bytes: int) -> list[str] | None:
+        """`encode`'s shortcut for a page of tuples of one known shape, with no loop in Python."""
+        if set(map(type, calls)) != {tuple}:
+            return None
+        with suppress(*_UNFIT, KeyError):
+            types = (set(map(type, column)) for column in zip(*calls, strict=True))
+            struct, decoder = self._shapes[tuple(only for (only,) in types)]
+            sent = list(starmap(struct, calls))
+            data = text.ENCODER.encode_lines(sent)
+            if max(map(len, data.splitlines())) <= max_bytes and decoder.decode_lines(data) == sent:
+                return data.decode().split("\n")[:-1]
+        return None
 
     def decode(self, payload: str | bytes) -> tuple[Any, ...]:
         """The value of each parameter in order, defaults filled in."""
@@ -152,6 +171,13 @@ class Arguments:
             else:
                 kwargs = value | kwargs
         return self._fn(*args, **kwargs)
+
+
+def _pages(items: Iterable[Any]) -> Iterable[Iterable[Any]]:
+    """A generator is not read ahead, as it may change one item to make the next."""
+    if not isinstance(items, list):
+        return [items]
+    return (items[start : start + _PAGE] for start in range(0, len(items), _PAGE))
 
 
 def _default(parameter: Parameter) -> Any:
