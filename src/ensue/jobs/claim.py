@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from time import perf_counter
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ensue.jobs.core import Core
 from ensue.jobs.handler import Handler
@@ -18,6 +18,8 @@ from ensue.storage.transaction import Transaction
 
 _READ_ON = 16
 _LONGEST_HOLD = 1.0
+_USUAL_BATCH, _BATCH_PER_LANE = 2000, 50
+"""A claim from many lanes is larger, since each costs a probe and pages of its own."""
 _FAST_RATE = 1000
 """Below this limit, a rate's jobs are claimed only for free slots, so that each starts at once."""
 
@@ -62,6 +64,7 @@ class Claimer:
         surveyed = self._survey(tx, claim, room, eager=False)
         for _ in range(_READ_ON):
             lanes = self.lanes.next_up()
+            room = _fitted(room, lanes)
             wants = self._wants(tx, claim, lanes, room)
             limit = self._quarantine.crash_limit(room.holds_nothing)
             candidates = self.lanes.probe(tx, wants, limit)
@@ -168,6 +171,11 @@ class Claimer:
             if suspect or len(chosen) == room.jobs:
                 break
         return chosen
+
+
+def _fitted(room: Room, lanes: Collection[Lane]) -> Room:
+    spread = _BATCH_PER_LANE * len({lane.key for lane in lanes})
+    return structs.replace(room, jobs=min(room.jobs, max(_USUAL_BATCH, spread, room.free_slots)))
 
 
 def _cost(lane: Lane, room: Room, unmeasured: float) -> float:

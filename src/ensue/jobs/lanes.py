@@ -6,6 +6,7 @@ that this worker can run. So unknown, future, blocked, held and finished jobs co
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -14,7 +15,7 @@ from msgspec import Struct
 
 from ensue.jobs.controls import SEPARATOR
 from ensue.jobs.core import Core
-from ensue.jobs.enqueue import KEYED, split_lane
+from ensue.jobs.enqueue import KEYED, LANE_SEPARATOR, split_lane
 from ensue.jobs.handler import Handler
 from ensue.storage.transaction import Row, Transaction
 
@@ -22,8 +23,10 @@ TURN = 8
 """Equal priorities go oldest first, but no lane gets more than this many ahead of another."""
 
 _HEAD = (-(2**31), 0)
-_LANES_PER_QUERY, _TENANTS_PER_SURVEY, _TENANTS_PER_CLAIM = 1000, 2000, 200
+_FIRST_HOPS, _MOST_HOPS = 16, 1000
+_TENANTS_PER_SURVEY, _TENANTS_PER_CLAIM = 2000, 200
 _CHEAP_SURVEY = 0.01
+_READY_BEFORE = "state = 'ready' AND lane < :end"
 _PROBE = """SELECT precedence, id, size, crashes FROM ensue_jobs {claim_index}
     WHERE state = 'ready' AND lane = :lane AND tenant = :tenant AND {from_floor}
     AND crashes < :crashes %s ORDER BY precedence, id LIMIT :most"""
@@ -61,6 +64,8 @@ class Lane:
     handler: Handler
     floor: tuple[int, int] = _HEAD
     """Where the last claim stopped. Deleted index entries pile up before it."""
+    from_head: bool = False
+    """Whether the next probe looks before the floor too, for late commits and higher priorities."""
     lead: int = 0
     """How many jobs of its current turn it has had."""
     last_taken: int = 0
@@ -133,22 +138,43 @@ class Lanes:
             return False
         found: dict[tuple[str, str], Lane] = {}
         self.unkeyed = []
-        for key in keys_in(tx, "ready"):
+        for key in self._known_keys(tx):
             if (handler := self.handler_for(key)) is None:
                 continue
             for tenant in self._tenants(tx, key):
                 lane = self._lanes.get((key, tenant)) or Lane(key, tenant, handler)
-                lane.floor = _HEAD
+                lane.from_head = True
                 if lane.lacks_keys:
                     self.unkeyed.append(lane)
                 else:
                     found[key, tenant] = lane
+        self._survey_cost = perf_counter() - began
+        self._fresh_until = began + 10 * self._survey_cost
+        if self._survey_cost > _CHEAP_SURVEY:
+            # As behind an old snapshot. From its floor, an empty lane shows a new job at once.
+            found |= {place: lane for place, lane in self._lanes.items() if self._stays(lane)}
         # Those already known keep their order, which is whose turn it is.
         self._lanes = {place: found[place] for place in self._lanes if place in found} | found
         self._probes_left = math.ceil(len(found) / _TENANTS_PER_CLAIM)
-        self._survey_cost = perf_counter() - began
-        self._fresh_until = began + 10 * self._survey_cost
         return True
+
+    def _stays(self, lane: Lane) -> bool:
+        return not lane.tenant and self.handler_for(lane.key) is lane.handler
+
+    def _known_keys(self, tx: Transaction) -> Iterator[str]:
+        """Every lane with a ready job whose name is known here, and perhaps some others."""
+        if not (starts := sorted(name + LANE_SEPARATOR for name in self._core.handlers)):
+            return
+        # "!" is the character after the separator.
+        after, end, hops = starts[0], starts[-1].removesuffix(LANE_SEPARATOR) + "!", _FIRST_HOPS
+        while True:
+            page = tx.dialect.distinct(tx, "lane", _READY_BEFORE, after, hops, end=end)
+            yield from page
+            if len(page) < hops:
+                return
+            # If the page ended among unknown names, the next begins at a known one.
+            following = starts[bisect_left(starts, split_lane(page[-1])[0] + LANE_SEPARATOR)]
+            after, hops = max(page[-1], following), min(2 * hops, _MOST_HOPS)
 
     def _tenants(self, tx: Transaction, key: str) -> list[str]:
         """Reads one page of them. Those known from other pages stay, so as to keep their turns."""
@@ -191,13 +217,17 @@ class Lanes:
         """The next jobs, in order: up to `wants` of each lane, with fewer than `crashes`."""
         if not wants:
             return []
-        each = [(lane.key, lane.tenant, *lane.floor, most) for lane, most in wants.items()]
+        each = [
+            (lane.key, lane.tenant, *(_HEAD if lane.from_head else lane.floor), most)
+            for lane, most in wants.items()
+        ]
         names = ("lane", "tenant", "precedence", "id", "most")
         found = tx.dialect.probe(tx, self._probe, names, each, {"crashes": crashes, **self._params})
         candidates: list[Candidate] = []
         for lane, rows in zip(wants, found, strict=True):
-            if lane.tenant and not rows and lane.floor != _HEAD:  # drained; a survey may revive it
-                del self._lanes[lane.key, lane.tenant]
+            if not rows and lane.tenant and not lane.from_head:  # drained; a survey may revive it
+                self._lanes.pop((lane.key, lane.tenant), None)
+            lane.from_head &= bool(rows)
             candidates += [
                 (precedence, place // TURN, job_id, size, crashed, lane)
                 for place, (precedence, job_id, size, crashed) in enumerate(rows, lane.lead)
@@ -214,7 +244,7 @@ class Lanes:
             lane.last_taken = 0
         for precedence, _, job_id, _, _, lane in taken:
             lane.last_taken += 1
-            lane.floor = precedence, job_id + 1
+            lane.floor, lane.from_head = (precedence, job_id + 1), False
         finished_turns = taken[-1][1] * TURN
         self._taken_this_round += len(taken)
         # A lane that empties comes back with no lead, and could keep a round from ever ending.
@@ -227,9 +257,9 @@ class Lanes:
 def keys_in(tx: Transaction, state: str) -> list[str]:
     """Every lane that has a job in this state."""
     keys: list[str] = []
-    while not len(keys) % _LANES_PER_QUERY:
+    while not len(keys) % _MOST_HOPS:
         after = keys[-1] if keys else ""
-        page = tx.dialect.distinct(tx, "lane", f"state = '{state}'", after, _LANES_PER_QUERY)
+        page = tx.dialect.distinct(tx, "lane", f"state = '{state}'", after, _MOST_HOPS)
         if not page:
             break
         keys += page

@@ -55,7 +55,7 @@ class Settings:
         if max_jobs is not None and (not isinstance(max_jobs, int) or max_jobs < 0):
             raise ConfigurationError(f"max_jobs is a whole number from 0, not {max_jobs!r}.")
         if (batch_size := options.get("batch_size")) is None:
-            batch_size = max(2000, concurrency)
+            batch_size = MOST_SLOTS
         if not isinstance(batch_size, int) or not 1 <= batch_size <= MOST_SLOTS:
             raise ConfigurationError(f"batch_size is from 1 to {MOST_SLOTS:,}, not {batch_size!r}.")
         max_time, max_memory = options.get("max_time"), options.get("max_memory")
