@@ -171,3 +171,25 @@ def test_requests_during_a_debounced_run_make_one_more(app, gate, seen, error):
 def test_bad_keys_are_refused(note, options):
     with pytest.raises(ConfigurationError, match=next(iter(options))):
         note.using(**options)
+
+
+def test_many_report_each_duplicate_though_single_calls_race_them(app, note):
+    once, together = note.using(unique=True), Barrier(3)
+    words = [str(number) for number in range(150)]
+
+    def in_bulk():
+        together.wait()
+        return list(zip(words * 2, once.enqueue_many([(w,) for w in words * 2]), strict=True))
+
+    def singly():
+        together.wait()
+        return [(word, once.enqueue(word)) for word in words[::-3]]
+
+    app.migrate()
+    with ThreadPoolExecutor(3) as threads:
+        calls = [threads.submit(call) for call in (in_bulk, in_bulk, singly)]
+    answers = [answer for call in calls for answer in call.result()]
+    stored = {job.args["word"]: job.id for job in app.jobs.list(limit=None)}
+    assert app.jobs.count() == len(words)
+    assert all(job.id == stored[word] for word, job in answers)
+    assert sorted(word for word, job in answers if not job.duplicate) == sorted(words)

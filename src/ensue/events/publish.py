@@ -75,12 +75,16 @@ class Publisher:
         drafts = self.vet(
             list(events), None if priority is None else check_priority(priority), meta, tx
         )
-        if key is None:
-            return self._core.database.run(
-                partial(store, drafts=drafts), tx, atomic=len(drafts) > 1
-            )
         database = self._core.database
-        return [database.run(lambda t: _store_once(database, t, drafts[0], key), tx, atomic=False)]
+        if key is not None:
+            once = partial(_store_once, database, draft=drafts[0], key=key)
+            return [database.run(once, tx, atomic=False)]
+        if tx is None and len(drafts) == 1 and database.may_gather:
+            return [database.pool.gatherer.add(self._store, drafts[0])]
+        return self._store(drafts, tx)
+
+    def _store(self, drafts: list[Draft], tx: object = None) -> list[int]:
+        return self._core.database.run(partial(store, drafts=drafts), tx, atomic=len(drafts) > 1)
 
     def prepare(self, messages: Sequence[Message]) -> list[Effect]:
         return [(store, draft) for draft in self.vet(messages)]

@@ -45,7 +45,7 @@ class Routed(NamedTuple):
 
 
 def _route(tx: Transaction, core: Core) -> int:
-    last = tx.lock("events")
+    last = tx.counter("events")
     live = [each for each in subscriptions.current(tx) if each.caught_up_to is None]
     limit = max(1, min(_BATCH, _MOST_DELIVERIES // max(len(live), 1)))
     found = [Routed(*row) for row in tx.rows(f"SELECT {_COLUMNS} {_UNROUTED} LIMIT :n", n=limit)]
@@ -103,7 +103,7 @@ def deliver(
 
 def _catch_up(tx: Transaction, core: Core) -> int:
     """Gives past events to subscriptions that asked for them. New ones wait, to keep the order."""
-    last = tx.lock("events")
+    last = tx.counter("events")
     behind = [each for each in subscriptions.read(tx).values() if each.caught_up_to is not None]
     current = subscriptions.current(tx)
     for each in behind:
@@ -130,7 +130,7 @@ def route_all(core: Core) -> int:
         <= newest
     ):
         core.database.run(partial(_route, core=core))
-    return core.database.run(lambda tx: tx.lock("events"))
+    return core.database.run(lambda tx: tx.counter("events"))
 
 
 def chores(core: Core) -> list[Chore]:

@@ -75,7 +75,7 @@ class Subscriptions:
 
 
 def _rewind(tx: Transaction, name: str, after: int) -> None:
-    last = tx.lock("events")
+    last = tx.counter("events")
     found = next((s for s in subscriptions.current(tx) if name in (s.name, *s.aliases)), None)
     if found is None:
         raise NotFound(f"There is no subscription {name!r}. See: ensue subscriptions")

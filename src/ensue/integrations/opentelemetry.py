@@ -8,7 +8,7 @@ from ensue.errors import JobCancelled
 from ensue.extras import extra
 from ensue.jobs.context import JobContext, tracers
 from ensue.jobs.retry import Snooze
-from ensue.worker.attempt import _Hopeless
+from ensue.worker.attempt import Hopeless
 
 with extra("opentelemetry"):
     from opentelemetry import context, propagate, trace
@@ -54,7 +54,7 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
             with trace.use_span(span, record_exception=False, set_status_on_exception=False):
                 yield
         except BaseException as error:
-            raised = error.__cause__ if isinstance(error, _Hopeless) else error
+            raised = error.__cause__ if isinstance(error, Hopeless) else error
             raise
         finally:
             failure = run.interruption or raised  # a timeout, whatever the handler made of it

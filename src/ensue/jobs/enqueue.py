@@ -52,23 +52,34 @@ class Template:
         self._meta = options.get("meta")
         NO_CAUSE.with_meta(self._meta)
 
+    @property
+    def inherits(self) -> bool:
+        """Whether a job that is made here and now would carry a parent or a context."""
+        return bool(self._meta or current_run.get() or tracers)
+
     def store(
-        self, tx: Transaction, core: Core, payloads: Sequence[str], **each: Sequence[object]
+        self,
+        tx: Transaction,
+        core: Core,
+        payloads: Sequence[str],
+        unless_taken: bool = False,
+        /,
+        **each: Sequence[object],
     ) -> Sequence[int]:
         """Adds a job for each payload, as children of the job that is running here.
 
-        `each` has further columns. A job with a `held_key` that is taken is left out. Jobs
-        that are given as `waiting` skip admission, so the caller must advance their serial keys.
+        `each` has further columns. With `unless_taken`, a lone job whose `held_key` is taken is
+        left out. Jobs that are given as `waiting` skip admission, so the caller must advance their
+        serial keys.
         """
         shape, params = self._plain, self._params
-        if each or self._meta or current_run.get() or tracers:
+        if each or self.inherits:
             parent_id, cause = origin("enqueue", self.name)
             if self._timing is not _NOW:
                 cause = cause.after_waiting()
             inherited = {"parent_id": parent_id, "context": cause.with_meta(self._meta).encode()}
-            shape = _shape(
-                self._timing, (*self._columns, *sorted(inherited.keys() - each)), (*_OWN, *each)
-            )
+            shared = (*self._columns, *sorted(inherited.keys() - each))
+            shape = _shape(self._timing, shared, (*_OWN, *each), unless_taken)
             params = params | inherited
         ids = tx.insert(shape, params, payloads, list(map(len, payloads)), *each.values())
         return self._announced(tx, core, ids)
@@ -109,12 +120,16 @@ def _timing(options: JobOptions) -> tuple[tuple[tuple[str, str], ...], dict[str,
 
 @cache
 def _shape(
-    timing: tuple[tuple[str, str], ...], columns: tuple[str, ...], varying: tuple[str, ...]
+    timing: tuple[tuple[str, str], ...],
+    columns: tuple[str, ...],
+    varying: tuple[str, ...],
+    unless_taken: bool = False,
 ) -> Insert:
     expressions = dict(timing, created_at="{now}") | dict(bound(*columns))
     if "waiting" in varying:
         expressions |= _IN_LINE
     elif "serial_key" in varying or ("unique_key" in varying and "held_key" not in varying):
         expressions |= _UNADMITTED
-    held = "held_key" in varying
-    return Insert("ensue_jobs", tuple(expressions.items()), varying, wakes=True, unless_taken=held)
+    return Insert(
+        "ensue_jobs", tuple(expressions.items()), varying, wakes=True, unless_taken=unless_taken
+    )

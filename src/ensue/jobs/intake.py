@@ -7,15 +7,15 @@ from uuid import UUID
 from msgspec import Struct
 
 from ensue.errors import ConfigurationError, EnsueError, InvalidPayload
-from ensue.jobs import admission, serial
+from ensue.jobs import admission, serial, unique
 from ensue.jobs.controls import key_text
 from ensue.jobs.core import Core
 from ensue.jobs.enqueue import Template, filing_of
 from ensue.jobs.handler import Handler
+from ensue.jobs.lifecycle import JOB_STORED
 from ensue.jobs.options import JobOptions
+from ensue.jobs.unique import Columns
 from ensue.storage.transaction import Transaction
-
-Columns = Mapping[str, Sequence[Any]]
 
 _ROWS_PER_STATEMENT, _BYTES_PER_STATEMENT = 5000, 8 * 2**20
 
@@ -35,18 +35,23 @@ class Intake:
         self._handler, self._decode = handler, decode
         self._keyed = bool(handler.controls)
         self._template = Template(handler.name, filing_of(handler) | options, keyed=self._keyed)
-        unique = options.get("unique")
-        self._unique_by_payload = unique is True
-        self._unique = None if isinstance(unique, bool) else _key(options, "unique", handler.name)
+        given = options.get("unique")
+        self._unique_by_payload = given is True
+        self._unique = None if isinstance(given, bool) else _key(options, "unique", handler.name)
         self._serial = _key(options, "serial", "")
         debounce = _key(options, "debounce", handler.name)
         self.debounced = debounce is not None
         if debounce is not None:
-            if self._serial or unique or handler.controls.serial_by:
+            if self._serial or given or handler.controls.serial_by:
                 raise ConfigurationError(
                     "debounce= cannot be combined with a serial or unique key."
                 )
             self._serial = serial.DEBOUNCED + debounce
+
+    def is_plain(self, core: Core) -> bool:
+        """Whether a job would be nothing but its payload, whichever thread stored it."""
+        has_keys = self._keyed or self._serial or self._unique or self._unique_by_payload
+        return not (has_keys or self._template.inherits or core.lifecycle.wants(JOB_STORED))
 
     def keys(self, payloads: Sequence[str]) -> Columns:
         """Worked out before the transaction, as it may call the user's functions."""
@@ -77,20 +82,18 @@ class Intake:
     def store(
         self, core: Core, payloads: Sequence[str], columns: Columns, tx: Transaction
     ) -> list[Enqueued]:
-        if not columns and len(payloads) == 1:
-            return [Enqueued(self._template.store(tx, core, payloads)[0])]
         # In a batch every job has to be counted, so its duplicates are cancelled, not left out.
         if "unique_key" in columns and tx.own and "batch_id" not in columns:
-            rows = range(len(payloads))
-            return [self._store_unique(tx, core, payloads, columns, row) for row in rows]
+            return [
+                Enqueued(*holder)
+                for part in _parts_of(payloads, columns)
+                for holder in unique.store(tx, core, self._template, *part)
+            ]
         # Lining them up now saves rewriting every row, but holds the keys' lock until we commit.
         only_serial = "serial_key" in columns and not ("unique_key" in columns or self.debounced)
         if line_up := only_serial and tx.own and 1 < len(payloads) <= _ROWS_PER_STATEMENT:
             columns = {**columns, "waiting": [1] * len(payloads)}
-        ids: list[int] = []
-        for part in parts(payloads):
-            each = {name: column[part] for name, column in columns.items()}
-            ids += self._template.store(tx, core, payloads[part], **each)
+        ids = self.insert(core, payloads, columns, tx)
         if line_up:
             serial.advance(tx, set(columns["serial_key"]))
         elif self.debounced and tx.own:
@@ -98,15 +101,20 @@ class Intake:
             admission.admit(tx, core, ids)
         return list(map(Enqueued, ids))
 
-    def _store_unique(
-        self, tx: Transaction, core: Core, payloads: Sequence[str], columns: Columns, row: int
-    ) -> Enqueued:
-        each = {name: [column[row]] for name, column in columns.items()}
-        key = each["unique_key"]
-        while not (ids := self._template.store(tx, core, [payloads[row]], **each, held_key=key)):
-            for _, holder in tx.select(admission.HOLDERS, key):  # or it has just finished
-                return Enqueued(holder, duplicate=True)
-        return Enqueued(ids[0])
+    def insert(
+        self, core: Core, payloads: Sequence[str], columns: Columns, tx: Transaction
+    ) -> Sequence[int]:
+        if not columns and len(payloads) == 1:
+            return self._template.store(tx, core, payloads)
+        ids: list[int] = []
+        for part, each in _parts_of(payloads, columns):
+            ids += self._template.store(tx, core, part, **each)
+        return ids
+
+
+def _parts_of(payloads: Sequence[str], columns: Columns) -> Iterator[tuple[Sequence[str], Columns]]:
+    for part in parts(payloads):
+        yield payloads[part], {name: column[part] for name, column in columns.items()}
 
 
 def _key(options: Mapping[str, object], option: str, scope: str) -> str | None:

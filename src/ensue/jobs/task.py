@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
@@ -103,7 +103,11 @@ class Enqueuer(Generic[P]):
         return Enqueuer(self._handler, self._core, self._options | options)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued:
-        return self._enqueue(args, kwargs, self._tx)
+        core = self._core()
+        payload = self._handler.arguments.encode(args, kwargs, core.max_payload)
+        if self._may_gather(core):
+            return Enqueued(core.database.pool.gatherer.add(self._store_gathered, payload))
+        return self._enqueue(payload, self._tx)
 
     def enqueue_many(self, items: Iterable[Item]) -> list[Enqueued]:
         """Stores all of them or none."""
@@ -114,7 +118,11 @@ class Enqueuer(Generic[P]):
         return self._enqueue_batch(items, then, self._tx)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued:
-        return await off_loop(functools.partial(self._enqueue, args, kwargs), self._tx)
+        core = self._core()
+        payload = self._handler.arguments.encode(args, kwargs, core.max_payload)
+        if self._may_gather(core):
+            return Enqueued(await core.database.pool.gatherer.aadd(self._store_gathered, payload))
+        return await off_loop(functools.partial(self._enqueue, payload), self._tx)
 
     async def aenqueue_many(self, items: Iterable[Item]) -> list[Enqueued]:
         return await off_loop(functools.partial(self._enqueue_many, items), self._tx)
@@ -122,9 +130,16 @@ class Enqueuer(Generic[P]):
     async def aenqueue_batch(self, items: Iterable[Item], *, then: Then | None = None) -> Batch:
         return await off_loop(functools.partial(self._enqueue_batch, items, then), self._tx)
 
-    def _enqueue(self, args: tuple[Any, ...], kwargs: dict[str, Any], tx: object) -> Enqueued:
-        core, intake = self._core(), self._intake
-        payloads = [self._handler.arguments.encode(args, kwargs, core.max_payload)]
+    def _may_gather(self, core: Core) -> bool:
+        return self._tx is None and core.database.may_gather and self._intake.is_plain(core)
+
+    def _store_gathered(self, payloads: list[str]) -> Sequence[int]:
+        core = self._core()
+        insert = functools.partial(self._intake.insert, core, payloads, {})
+        return core.database.run(insert, atomic=len(payloads) > 1)
+
+    def _enqueue(self, payload: str, tx: object) -> Enqueued:
+        core, intake, payloads = self._core(), self._intake, [payload]
         store = functools.partial(intake.store, core, payloads, intake.keys(payloads))
         return core.database.run(store, tx, atomic=intake.debounced)[0]
 

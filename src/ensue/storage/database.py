@@ -55,6 +55,11 @@ class Database:
         shared = self._ambient.get()
         return shared if shared is not None and not shared.closed else None
 
+    @property
+    def may_gather(self) -> bool:
+        """Whether a write made here commits by itself, so that another thread can make it."""
+        return not self.ambient
+
     def run(self, work: Work[T], tx: object = None, *, atomic: bool = True) -> T:
         """Runs `work` in the caller's transaction, else the ambient one, else one of our own.
 

@@ -16,7 +16,8 @@ from sqlalchemy.engine import ExceptionContext
 from ensue.errors import ConfigurationError, DatabaseUnavailable, EnsueError
 from ensue.storage import urls
 from ensue.storage.dialects.base import Dialect
-from ensue.storage.links import Link, Links
+from ensue.storage.gathering import Gatherer
+from ensue.storage.links import MOST_CONNECTIONS, Link, Links
 from ensue.storage.statements import Compiled
 from ensue.storage.transaction import Cursor, Params, Transaction
 
@@ -71,11 +72,11 @@ class Pool:
     def __init__(self, url: URL, engine: Engine | None) -> None:
         self.dialect = urls.DIALECTS[url.get_backend_name()](url)
         self.name = urls.describe(url)
-        self._own_engine = engine is None
+        self.owns_engine = engine is None
         self.engine = engine or self._create_engine(url)
         event.listen(self.engine, "handle_error", _note_error)
         self._driver_error: type[Exception] = self.engine.dialect.loaded_dbapi.Error
-        self._links = Links(self._open)
+        self._links, self.gatherer = Links(self._open), Gatherer()
         _pools.add(self)
 
     def _create_engine(self, url: URL) -> Engine:
@@ -83,8 +84,14 @@ class Pool:
         if url.password and self.dialect.name == "mysql":
             args["password"] = url.password.encode()  # the driver would take text for Latin-1
         try:
-            # A worker's slots already bound how many transactional handlers connect at once.
-            return create_engine(url, connect_args=args, pool_pre_ping=True, max_overflow=-1)
+            return create_engine(
+                url,
+                connect_args=args,
+                isolation_level=self.dialect.isolation_level,
+                pool_pre_ping=True,
+                pool_size=MOST_CONNECTIONS,
+                max_overflow=-1,  # a worker's slots bound how many handlers connect at once
+            )
         except ImportError:
             raise ConfigurationError(
                 f"The driver for {url.get_backend_name()} is missing. Run: {self.dialect.install}"
@@ -129,6 +136,7 @@ class Pool:
         for attempt in range(_TRIES):
             link = links.borrow()
             tx, sound = Owned(self.dialect, link, atomic), False
+            tx.is_rerun = attempt > 0
             try:
                 if not atomic and (idle := perf_counter() - link.used_at) > _TRUSTED_FOR:
                     self.dialect.check(tx, link.connection, idle)
@@ -177,16 +185,23 @@ class Pool:
             cure = "Check that it is a database, in a folder that exists, is writable and has room."
         return DatabaseUnavailable(f"Cannot use {self.name}: {cause}. {cure}")
 
+    def full_disk(self, error: BaseException) -> DatabaseUnavailable | None:
+        """The error to report, if this one, or its cause, means that there is no room."""
+        cause = error.__cause__ or error
+        is_full = self.dialect.lacks_room(getattr(cause, "orig", cause))
+        return self.unavailable(cause) if is_full else None
+
     def close(self) -> None:
         """Closes what is idle. The pool opens again if it is used."""
+        self.gatherer.close()
         self.dialect.close()
         self._links.close_idle()
-        if self._own_engine:
+        if self.owns_engine:
             self.engine.dispose()
 
     def _start_afresh(self) -> None:
         _inherited.append((self._links, self.engine.pool))
-        self._links = Links(self._open)
+        self._links, self.gatherer = Links(self._open), Gatherer()
         self.engine.dispose(close=False)
         self.dialect.forked()
 

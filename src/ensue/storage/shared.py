@@ -37,7 +37,8 @@ class Shared(Ambient):
             with pool.connecting():
                 self._begin()
                 self.dialect.adopt(connection, writing=True)
-                self._session_id = self.dialect.mark(self)
+                self.dialect.mark(self)
+                self._session_id = self.dialect.session_id(self, self._driver)
         except BaseException:
             self.close()
             raise
@@ -47,13 +48,17 @@ class Shared(Ambient):
         return pool.engine.connect()
 
     def _begin(self) -> None:
-        if not self.dialect.one_writer:
-            self.connection.execution_options(isolation_level="READ COMMITTED")
+        if (level := self.dialect.isolation_level) and not self._pool.owns_engine:
+            self.connection.execution_options(isolation_level=level)
         self._transaction = self.connection.begin()
 
     def _take_turn(self) -> None:
         self.dialect.take_turn()
         self._turn.acquire()
+
+    @property
+    def _driver(self) -> Any:
+        return self.connection.connection.driver_connection
 
     @property
     def session(self) -> Session:
@@ -95,8 +100,8 @@ class Shared(Ambient):
 
     def commit(self) -> None:
         self.flush()
-        if self.dialect.name == "postgresql":  # where even an error on a raw cursor undoes it all
-            self.rows("SELECT 1")
+        if self.dialect.has_failed(self._driver):  # as by an error on a raw cursor
+            self.execute(self.dialect.intact_sql)
         self.open = False
         with self._naming_a_full_disk():
             self._transaction.commit()
@@ -110,8 +115,8 @@ class Shared(Ambient):
         try:
             yield
         except DBAPIError as error:
-            if self.dialect.lacks_room(error.orig or error):
-                raise self._pool.unavailable(error) from error
+            if full := self._pool.full_disk(error):
+                raise full from error
             raise
 
     def interrupt(self) -> None:
@@ -120,7 +125,7 @@ class Shared(Ambient):
             return
         self.open = False
         with suppress(Exception):  # it may be closing at this very moment
-            driver = self.connection.connection.driver_connection
+            driver = self._driver
             self.connection.detach()
             self.dialect.abort(driver)
             if self._session_id:  # in a thread, since the server may be away

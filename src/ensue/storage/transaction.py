@@ -33,7 +33,11 @@ class Transaction(ABC):
     own = False
     """Whether it is ours alone. In a caller's, we take no lock that a worker wants."""
 
+    is_rerun = False
+    """Whether its work has been tried before, and rolled back."""
+
     sees_commit = False
+    _locks: tuple[str, ...] = ()
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -82,7 +86,14 @@ class Transaction(ABC):
         """Calls it after the commit, or now if the commit is the caller's and cannot be seen."""
         self.after_commit.append(callback) if self.sees_commit else callback()
 
-    def lock(self, name: str) -> int:
-        """Takes one of the counter rows until this transaction ends, and returns its value."""
+    def lock(self, name: str) -> None:
+        """Takes one of the counter rows until this transaction ends."""
+        if name not in self._locks:
+            self.counter(name)
+            if self.own:  # in any other, rolling back to a savepoint may let go of it
+                self._locks += (name,)
+
+    def counter(self, name: str) -> int:
+        """Locks it, and returns its value."""
         sql = "SELECT value FROM ensue_meta WHERE name = :name {for_update}"
         return int(self.value(sql, name=name))

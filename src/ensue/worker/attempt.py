@@ -22,7 +22,7 @@ from ensue.storage.shared import Shared
 log = logging.getLogger("ensue")
 
 
-class _Hopeless(Exception):
+class Hopeless(Exception):
     """Wraps an error of ours that no retry could mend."""
 
 
@@ -86,9 +86,8 @@ class Attempts:
             self._call_inside(self._begin(), run)
         except (DBAPIError, DatabaseUnavailable) as error:
             # An outage uses no attempt. A handler that only broke its own connection must.
-            pool, cause = self._core.database.pool, error.__cause__ or error
-            if pool.dialect.lacks_room(getattr(cause, "orig", cause)):
-                raise Snooze(1, str(pool.unavailable(cause))) from None
+            if full := self._core.database.pool.full_disk(error):
+                raise Snooze(1, str(full)) from None
             if isinstance(error, DBAPIError) and error.connection_invalidated:
                 self._begin().close()
             raise
@@ -133,7 +132,7 @@ class Attempts:
         except InvalidPayload as error:
             # The handler's work is done, so running it again would only repeat its side effects.
             problem = f"{run.handler.name} ran, but what it returned cannot be stored. {error}"
-            raise _Hopeless from InvalidPayload(problem)
+            raise Hopeless from InvalidPayload(problem)
 
     def fail(self, run: Run, error: BaseException) -> None:
         run.result, run.effects = None, ()
@@ -147,8 +146,8 @@ class Attempts:
         if isinstance(error, JobCancelled):
             run.setback = Setback.note(Verdict.CANCELLED, "Stopped before it had finished")
             return
-        hopeless = isinstance(error, _Hopeless | Permanent)
-        if isinstance(error, _Hopeless):
+        hopeless = isinstance(error, Hopeless | Permanent)
+        if isinstance(error, Hopeless):
             error = error.__cause__ or error
         run.setback = Setback.of(error, Verdict.REFUSED if hopeless else Verdict.FAILED)
         what = f"{run.handler.name} (job {run.id}, attempt {run.attempts + 1})"
@@ -161,4 +160,4 @@ def _decode(run: Run) -> tuple[Any, ...]:
     try:
         return run.handler.begin(run)
     except InvalidPayload as error:
-        raise _Hopeless from error
+        raise Hopeless from error

@@ -73,6 +73,10 @@ class DjangoDatabase(Database):
         return None
 
     @property
+    def may_gather(self) -> bool:
+        return False  # only the thread that has Django's connection can tell
+
+    @property
     def is_throwaway(self) -> bool:
         return is_testing()
 

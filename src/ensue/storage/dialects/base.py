@@ -8,6 +8,7 @@ from threading import Event
 from typing import Any, ClassVar, Literal
 
 from sqlalchemy import URL, Connection, Table
+from sqlalchemy.engine.interfaces import IsolationLevel
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from ensue.storage.dialects.fragments import PARAMETER, insert_parts
@@ -50,6 +51,7 @@ class Dialect(ABC):
     placeholder: ClassVar[str] = r"%(\1)s"
     macros: ClassVar[dict[str, str]]
     index_hint: ClassVar[str] = ""
+    isolation_level: ClassVar[IsolationLevel | None] = "READ COMMITTED"
     begin_sql: ClassVar[str]
     reads_need_begin: ClassVar[bool] = False
     intact_sql: ClassVar[str] = "RELEASE SAVEPOINT ensue"
@@ -118,9 +120,16 @@ class Dialect(ABC):
         """Gives a handler's transaction the planner settings that `begin_sql` gives ours."""
         return
 
-    def mark(self, tx: Transaction) -> int | None:
-        """Readies a shared transaction for `intact_sql`; returns an id for `end_session_sql`."""
+    def mark(self, tx: Transaction) -> None:
+        """Readies a shared transaction for `intact_sql`."""
         tx.execute("SAVEPOINT ensue")
+
+    def has_failed(self, connection: Any) -> bool:
+        """Whether the driver knows that its transaction can no longer commit."""
+        return False
+
+    def session_id(self, tx: Transaction, connection: Any) -> int | None:
+        """For `end_session_sql`."""
         return None
 
     def abort(self, connection: Any) -> None:

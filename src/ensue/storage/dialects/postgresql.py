@@ -18,6 +18,8 @@ from ensue.storage.transaction import Params, Row, Transaction
 # a plan made then is kept. With these off, only index probes and hash joins are left to choose.
 # JIT would be set off by the penalty on a sort or loop that cannot be avoided.
 _PLANNER_OFF = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_nestloop", "jit")
+_STEER_PLANNER = "; ".join(f"SET LOCAL {setting} = off" for setting in _PLANNER_OFF)
+_IDLE, _IN_TRANSACTION = 0, 2  # as libpq numbers them
 
 # Committing a NOTIFY takes a server-wide lock. A woken worker polls quickly for a while, so it
 # finds the jobs that came in between two of them.
@@ -49,7 +51,7 @@ class PostgreSQL(Dialect):
             "BEGIN ISOLATION LEVEL READ COMMITTED",
             # A paused worker must not keep its locks for ever.
             "SET LOCAL idle_in_transaction_session_timeout = 20000",
-            *(f"SET LOCAL {setting} = off" for setting in _PLANNER_OFF),
+            _STEER_PLANNER,
         ]
     )
     reads_need_begin = True
@@ -63,7 +65,7 @@ class PostgreSQL(Dialect):
     def __init__(self, url: URL) -> None:
         super().__init__(url)
         self._notified = 0.0
-        self._pooled = False
+        self._pooled: bool | None = None  # until we have connected
 
     def configure(self, connection: Any) -> None:
         connection.autocommit = True
@@ -86,11 +88,19 @@ class PostgreSQL(Dialect):
             driver: Any = connection.connection.driver_connection
             driver.prepare_threshold = None
 
-    def mark(self, tx: Transaction) -> int | None:
+    def mark(self, tx: Transaction) -> None:
+        return
+
+    def has_failed(self, connection: Any) -> bool:
+        return bool(connection.info.transaction_status not in (_IDLE, _IN_TRANSACTION))
+
+    def session_id(self, tx: Transaction, connection: Any) -> int | None:
+        if self._pooled is False:
+            return int(connection.info.backend_pid)
         return int(tx.value("SELECT pg_backend_pid()"))
 
     def steer_planner(self, tx: Transaction) -> None:
-        tx.rows("SELECT " + ", ".join(f"set_config('{s}', 'off', true)" for s in _PLANNER_OFF))
+        tx.execute(_STEER_PLANNER)
 
     def diagnose(self, error: Exception) -> Trouble | None:
         state = getattr(error, "sqlstate", None) or "08"  # the client's own errors have none
@@ -134,8 +144,10 @@ class PostgreSQL(Dialect):
                 source = f"FROM {given} WHERE {matched} AND" if shape.given else "WHERE"
                 return f"UPDATE {table} SET {shape.assignments} {source} {where}"
             case Take():
-                free = f"SELECT {key} FROM {table} WHERE {where} FOR UPDATE SKIP LOCKED"
-                update = f"UPDATE {table} SET {shape.assignments} WHERE {key} = ANY(ARRAY({free}))"
+                # By place, which saves a second descent of the index. A row that has moved since
+                # the statement began is passed over, like one that is locked.
+                free = f"SELECT ctid FROM {table} WHERE {where} FOR UPDATE SKIP LOCKED"
+                update = f"UPDATE {table} SET {shape.assignments} WHERE ctid = ANY(ARRAY({free}))"
                 return f"{update} RETURNING {shape.columns}"
             case Move():
                 source = f"gone JOIN {given} ON {matched}" if shape.given else "gone"
@@ -162,6 +174,7 @@ class PostgreSQL(Dialect):
             cursor = self._insert_one(tx, shape, params, varying, returning)
         else:
             head, values = insert_parts(shape, "given_{}")
+            values = values.replace("{now}", "(SELECT {now})")  # once, not for each row
             sql = f"{head} SELECT {values} FROM {_given(shape.varying)}{returning}"
             cursor = tx.send(self.compile(sql), {**params, **self._bind(shape.varying, varying)})
         return [row[0] for row in cursor.fetchall()] if shape.returns_ids else []

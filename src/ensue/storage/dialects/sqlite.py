@@ -49,6 +49,7 @@ class SQLite(Dialect):
         "modulo": "%",
         "lane": "name || ' ' || queue",
     }
+    isolation_level = None
     # A deferred transaction that turns to writing fails at once, whatever the busy timeout.
     begin_sql = "BEGIN IMMEDIATE"
     has_table_sql = "SELECT 1 FROM sqlite_master WHERE name = :name"
