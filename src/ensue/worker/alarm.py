@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
-from threading import Event, Thread
+from threading import Event
 
 from ensue.errors import DatabaseUnavailable
 from ensue.storage.database import Database
+from ensue.worker.threads import alongside
 
 log = logging.getLogger("ensue")
 
@@ -39,16 +40,12 @@ class Alarm:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        stop = Event()
-        listener = Thread(target=self._listen, args=(stop,), name="ensue-listen", daemon=True)
-        listener.start()
         self._database.wakers.append(self.ring)
         try:
-            yield
+            with alongside("ensue-listen", self._listen):
+                yield
         finally:
             self._database.wakers.remove(self.ring)
-            stop.set()
-            listener.join(timeout=2)  # it may be waiting for a server that is away
 
     def _listen(self, stop: Event) -> None:
         pool = self._database.pool

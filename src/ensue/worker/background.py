@@ -9,6 +9,7 @@ from typing import Self
 
 from ensue.errors import InvalidState
 from ensue.jobs.core import Core
+from ensue.worker import threads
 from ensue.worker.loop import Until, Worker
 from ensue.worker.settings import Settings
 
@@ -63,21 +64,16 @@ class BackgroundWorker:
             raise InvalidState("This worker is already running. Call app.worker() for another.")
         worker = Worker(self._core, self._settings, self._until, loop=loop)
         started: Future[int] = Future()
-        ended: Future[int] = Future()
 
-        def run() -> None:
-            try:
-                worker.run(on_start=lambda: started.set_result(0))
-                ended.set_result(worker.attempts)
-            except BaseException as error:
-                ended.set_exception(error)
+        def run() -> int:
+            worker.run(on_start=lambda: started.set_result(0))
+            return worker.attempts
 
         def wait_for_start() -> None:
             wait([started, ended], return_when=FIRST_COMPLETED)
             if not started.done():
                 self.stop()
 
-        thread = Thread(target=run, name="ensue-worker", daemon=True)
-        thread.start()
+        thread, ended = threads.start("ensue-worker", run)
         self._running, self._pid = (worker, ended, thread), os.getpid()
         return wait_for_start

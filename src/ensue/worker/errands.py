@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from threading import Event, Thread
+from threading import Event
 
 from ensue.errors import DatabaseUnavailable, EnsueError
 from ensue.jobs.core import Core
 from ensue.jobs.run import Setback
 from ensue.worker.event_loop import is_brief
 from ensue.worker.report import Report
+from ensue.worker.threads import alongside
 
 log = logging.getLogger("ensue")
 
@@ -54,14 +55,8 @@ def _running(core: Core, name: str, step: Step, backlog: Callable[[], float]) ->
         finally:
             _catching_up.reset(token)
         return
-    errand, stop = _Errand(core, name, step), Event()
-    thread = Thread(target=errand.repeat, args=(stop,), name="ensue-errand", daemon=True)
-    thread.start()
-    try:
+    with alongside("ensue-errand", _Errand(core, name, step).repeat):
         yield
-    finally:
-        stop.set()
-        thread.join(timeout=2)  # it may be waiting for a server that is away
 
 
 class _CatchUp:

@@ -27,6 +27,7 @@ from ensue.worker.presence import Presence
 from ensue.worker.report import Report
 from ensue.worker.settings import Settings
 from ensue.worker.slots import Slots
+from ensue.worker.threads import alongside
 
 log = logging.getLogger("ensue")
 
@@ -121,7 +122,7 @@ class Worker:
                 stack.enter_context(self._alarm.listening())
             stack.enter_context(self._slots.patrolled())
             self._presence.beat(self._holdings.ids)
-            stack.enter_context(self._presence.covered())
+            stack.enter_context(alongside("ensue-lease", self._presence.cover))
             lifecycle, runner = self._core.lifecycle, self._presence.name
             lifecycle.fire(RUN_BEGUN, runner)
             stack.callback(lambda: lifecycle.fire(RUN_ENDED, runner, self.attempts))

@@ -3,9 +3,9 @@
 import logging
 import os
 import socket
-from collections.abc import Container, Iterator
-from contextlib import contextmanager, suppress
-from threading import Event, Thread
+from collections.abc import Container
+from contextlib import suppress
+from threading import Event
 from time import perf_counter
 
 from ensue.errors import DatabaseUnavailable
@@ -33,7 +33,7 @@ class Presence:
         self.name = runner_name(os.getpid(), token)
         self.id = 0
         self.interval = min(settings.lease / 5, _LONGEST_BEAT)
-        self.next_beat = 0.0
+        self.next_beat = self._next_sweep = 0.0
         self._writable_since: float | None = None
 
     def beat(self, held: Container[int]) -> bool:
@@ -44,7 +44,10 @@ class Presence:
         if self._writable_since is None or now - self.next_beat > 2 * self.interval:
             self._writable_since = now
         self.next_beat = now + self.interval
-        watched = now - self._writable_since
+        return now >= self._next_sweep and self._sweep(held, now - self._writable_since)
+
+    def _sweep(self, held: Container[int], watched: float) -> bool:
+        began = perf_counter()
 
         def sweep(tx: Transaction) -> int:
             leases.reconcile(tx, self.id, held)
@@ -52,6 +55,8 @@ class Presence:
 
         if rescued := self._core.database.run(sweep):
             log.warning("Rescued %d jobs from workers that fell silent", rescued)
+        # Behind an old snapshot, it reads an index entry for every job that has run since.
+        self._next_sweep = began + min(30 * (perf_counter() - began), self._settings.lease / 3)
         return bool(rescued)
 
     def _renew(self, tx: Transaction) -> int:
@@ -62,26 +67,15 @@ class Presence:
         s = self._settings
         return leases.register(tx, self._core, self.name, s.lease, s.concurrency, s.scope)
 
-    @contextmanager
-    def covered(self) -> Iterator[None]:
-        """Renews the lease from a thread while the loop is held up, as by a slow hook."""
-        stop = Event()
-        thread = Thread(target=self._cover, args=(stop,), name="ensue-lease", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join(timeout=2)  # it may be waiting for a server that is away
-
-    def _cover(self, stop: Event) -> None:
+    def cover(self, stop: Event) -> None:
+        """Renews the lease from another thread while the loop is held up, as by a slow hook."""
         while not stop.wait(self.interval):
             if self.interval < perf_counter() - self.next_beat < _LONGEST_COVER and self.next_beat:
                 with suppress(DatabaseUnavailable):
                     self._core.database.run(lambda tx: leases.renew(tx, self.id))
 
     def lost_contact(self) -> None:
-        self._writable_since, self.next_beat = None, 0
+        self._writable_since, self.next_beat, self._next_sweep = None, 0, 0
 
     def retire(self) -> None:
         if self.id:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from multiprocessing import resource_tracker
-from threading import Thread
 from time import perf_counter
 
 from ensue.errors import ConfigurationError
 from ensue.jobs.core import Core
+from ensue.worker import threads
 from ensue.worker.child import STOP_SIGNALS, Plan
 from ensue.worker.loop import NeverFitted, Until
 from ensue.worker.seat import Seat
@@ -59,7 +59,7 @@ class Supervisor:
             len(self._seats),
             self._settings.concurrency,
         )
-        endings = [_in_thread(seat.keep_filled) for seat in self._seats]
+        endings = [threads.start("ensue-seat", seat.keep_filled)[1] for seat in self._seats]
         self._watch(endings, on_progress)
         for ending in endings:
             if ending.done():
@@ -90,18 +90,3 @@ class Supervisor:
 
 def _shares(total: int | None, parts: int) -> list[int | None]:
     return [None if total is None else (total + part) // parts for part in range(parts)]
-
-
-def _in_thread(work: Callable[[], None]) -> Future[None]:
-    """Not an executor's, which would be waited for at exit."""
-    ending: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            work()
-            ending.set_result(None)
-        except BaseException as error:
-            ending.set_exception(error)
-
-    Thread(target=run, name="ensue-seat", daemon=True).start()
-    return ending
