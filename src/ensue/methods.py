@@ -95,4 +95,4 @@ class Methods(Generic[M]):
     def taking(self, cls: type) -> Method[M] | None:
         """The one for this class, or else for its nearest base."""
         by_type = self.by_type
-        return next((by_type[base] for base in cls.__mro__ if base in by_type), None)
+        return by_type.get(cls) or next(filter(None, map(by_type.get, cls.__mro__)), None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, dataclass_transform
 
 import msgspec
@@ -111,7 +112,7 @@ class Script:
                 "aliases=. Keep the old name with name=."
             )
 
-    @property
+    @cached_property
     def types(self) -> tuple[type[Event], ...]:
         return tuple({**self.starters.by_type, **self.handlers.by_type})
 
