@@ -22,7 +22,8 @@ class Pacing:
         """A heavy outcome counts as slow, so that few of its kind are claimed at once."""
         per_byte = self._concurrency * _SECONDS_PER_SLOT / LARGEST_BATCH_BYTES
         times: dict[Handler, list[float]] = {}
-        for run in finished[:: len(finished) // _SAMPLE | 1] if self._knows(finished) else finished:
+        step = len(finished) // max(_SAMPLE, 8 * len(self._costs)) | 1
+        for run in finished[::step] if self._knows(finished) else finished:
             if run.started:
                 cost = run.finished - run.started + run.weight * per_byte
                 times.setdefault(run.handler, []).append(cost)
