@@ -52,11 +52,11 @@ def peak_memory(contender, url, scale):
 @figure("{:.2f} ms", less_is_better=True)
 def p50_latency(contender, url, scale):
     """From the enqueue call to the handler's start, in another, idle process."""
-    warm_up, count = 5, int(150 * scale)
+    warm_up, count = contender.tasks + 4, int(150 * scale)
     in_fresh_process(roles.install, contender, url)
     with _working(contender, url, report_latency=True) as (_, receive):
         receive()
-        in_fresh_process(roles.put_now_and_then, contender, url, warm_up + count)
+        in_fresh_process(roles.put_now_and_then, contender, url, 4 + count)
         return median([receive() for _ in range(warm_up + count)][warm_up:]) * 1000
 
 

@@ -27,6 +27,8 @@ def put_in_bulk(contender, url, count):
 def put_now_and_then(contender, url, count):
     def stamped_payloads():
         pauses = random.Random(0)
+        # A task's first call builds its codec, which is not what is being timed.
+        yield from repeat("0", contender.tasks)
         time.sleep(1)
         for _ in range(count):
             # Uneven, so as not to fall in step with a worker's polling.

@@ -15,7 +15,7 @@ class Contender:
     # Whether it is another project, and so belongs in the chart.
     outside = False
     backlog = 100_000
-    runs_per_item = 1
+    runs_per_item = tasks = 1
     # Queries that all find nothing once the work is done. Looking at the newest job is one index
     # probe; a scan from the oldest would wade through every deleted row.
     unfinished: tuple[str, ...] = ()

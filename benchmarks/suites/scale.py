@@ -66,6 +66,7 @@ class ManyTasks(SyncTask):
     """Each call that enqueues is for the next task."""
 
     label = f"{TASKS} tasks in {QUEUES} queues"
+    tasks = TASKS
 
     def register(self, handler):
         def declare(number):
@@ -75,16 +76,16 @@ class ManyTasks(SyncTask):
 
             return job
 
-        self.tasks = cycle([declare(number) for number in range(TASKS)])
+        self.turns = cycle([declare(number) for number in range(TASKS)])
 
     def put_each(self, payloads):
         for payload in payloads:
-            next(self.tasks).enqueue(payload)
+            next(self.turns).enqueue(payload)
 
     def put_batches(self, batches):
         for batch in batches:
             for at in range(0, len(batch), PER_CALL):
-                next(self.tasks).enqueue_many([(payload,) for payload in batch[at : at + PER_CALL]])
+                next(self.turns).enqueue_many([(payload,) for payload in batch[at : at + PER_CALL]])
 
 
 @figure(methods.p50_latency.template)

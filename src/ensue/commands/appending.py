@@ -84,7 +84,8 @@ def _commit(decision: Decision, key: str | None, tx: Transaction) -> list[int] |
     if len(ids) < len(decision.drafts):
         receipts.withdraw(tx, reserved)
         return None
-    receipts.fill(tx, reserved, ids)
+    if reserved:
+        receipts.fill(tx, reserved, ids)
     streams.save(tx, decision.snapshots)
     return ids
 

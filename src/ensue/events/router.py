@@ -22,6 +22,7 @@ _MOST_DELIVERIES = 20_000
 
 _COLUMNS = "id, name, lineage, priority, {payload_size}, idempotency_key, held_key, deliveries"
 _UNROUTED = "FROM ensue_events {position_index} WHERE position IS NULL ORDER BY position, id"
+_OLDEST_UNROUTED = f"SELECT id {_UNROUTED} LIMIT 1"
 _NUMBER = Update(
     "ensue_events",
     "position = given_position, deliveries = given_deliveries",
@@ -123,12 +124,9 @@ def _catch_up(tx: Transaction, core: Core) -> int:
 
 def route_all(core: Core) -> int:
     """Routes what has been committed, without waiting for a worker. Returns the last position."""
-    newest = core.database.read(lambda tx: tx.value("SELECT MAX(id) FROM ensue_events")) or 0
-    while (
-        0
-        < (core.database.read(lambda tx: tx.value(f"SELECT id {_UNROUTED} LIMIT 1")) or 0)
-        <= newest
-    ):
+    read = core.database.read
+    newest = read(lambda tx: tx.value("SELECT MAX(id) FROM ensue_events")) or 0
+    while (oldest := read(lambda tx: tx.value(_OLDEST_UNROUTED))) and oldest <= newest:
         core.database.run(partial(_route, core=core))
     return core.database.run(lambda tx: tx.counter("events"))
 

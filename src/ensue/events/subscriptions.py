@@ -26,7 +26,7 @@ class Subscription(Struct, frozen=True):
 
 def read(tx: Transaction) -> dict[str, Subscription]:
     sql = """SELECT name, events, aliases, queue, priority, group_name, serial, caught_up_to,
-        created_at         FROM ensue_subscriptions ORDER BY created_at, name"""
+        created_at FROM ensue_subscriptions ORDER BY created_at, name"""
     return {
         name: Subscription(name, tuple(events.split()), tuple(aliases.split()), *rest, instant(at))  # type: ignore[call-arg]
         for name, events, aliases, *rest, at in tx.rows(sql)

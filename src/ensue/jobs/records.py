@@ -150,7 +150,7 @@ def _job(core: Core, row: dict[str, Any], event: Row | None) -> Job:
         saga=row["saga_key"],
         batch_id=row["batch_id"],
         unique=row["unique_key"] and row["unique_key"].removeprefix(f"{row['name']}:"),
-        serial=row["serial_key"] and row["serial_key"].lstrip("\t\n\r"),
+        serial=row["serial_key"] and row["serial_key"].lstrip(serial.MARKS),
         blocked_by=row.get("blocked_by"),
         progress=row["progress"] and json.decode(row["progress"], type=Progress),
     )

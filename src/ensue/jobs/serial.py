@@ -13,6 +13,9 @@ DEBOUNCED = "\t"
 """Begins the key of jobs of which only the newest is wanted."""
 YIELDING = "\n"
 """Begins a key that a job gives up when it dies."""
+SAGA = "\r"
+"""Begins the key of a saga instance's steps."""
+MARKS = DEBOUNCED + YIELDING + SAGA
 
 UNBLOCK = (
     "state = CASE WHEN run_at > {now} THEN 'scheduled' ELSE 'ready' END, "

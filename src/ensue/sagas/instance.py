@@ -10,9 +10,6 @@ from ensue.commands.sending import Route, Sending
 from ensue.storage.statements import Select
 from ensue.storage.transaction import Row, Transaction
 
-SAGA = "\r"
-"""Begins the serial key of an instance's steps."""
-
 Phase = Literal["waiting", "running", "finished", "compensating", "aborted"]
 
 COLUMNS = "id, saga_key, name, version, payload, book, created_at, updated_at"

@@ -23,10 +23,11 @@ from ensue.jobs.controls import By
 from ensue.jobs.core import Core
 from ensue.jobs.retry import Permanent, Snooze
 from ensue.jobs.run import Run
+from ensue.jobs.serial import SAGA
 from ensue.messages import Command, Event, resolve
 from ensue.sagas import instance as instances
 from ensue.sagas import keys
-from ensue.sagas.instance import SAGA, Book, Instance, Signal
+from ensue.sagas.instance import Book, Instance, Signal
 from ensue.sagas.recording import Outcome, Recorder
 from ensue.sagas.saga import CommandFailed, Saga, Script, Step
 from ensue.storage.statements import to_json

@@ -6,8 +6,9 @@ import msgspec
 
 from ensue.commands.sending import Sending
 from ensue.jobs.core import Core
+from ensue.jobs.serial import SAGA
 from ensue.jobs.ties import Ties
-from ensue.sagas.instance import SAGA, Instance, Signal
+from ensue.sagas.instance import Instance, Signal
 from ensue.sagas.ledger import Ledger, ledger
 from ensue.sagas.saga import CommandFailed
 from ensue.storage.statements import Select, to_json
