@@ -21,7 +21,7 @@ _AFRESH = f"""{_RUN_NOW}, failures = 0, crashes = 0, cancelling = 0, finished_at
     progress = NULL, held_key = unique_key, lane = {{lane}}, tenant = ''"""
 _REVIVE = Update("ensue_jobs", f"{_AFRESH}, state = 'ready'")
 _REJOIN_LINE = Update("ensue_jobs", f"{_AFRESH}, state = 'blocked', wake_at = 0, waiting = 1")
-_CANCELLED = Select("ensue_history", TIES, "{for_update}", where="state = 'cancelled'")
+_CANCELLED = Select("ensue_history", TIES, "{for_update}", where="(state = 'cancelled') IS TRUE")
 _RESTORED = {column: column for column in JOB_COLUMNS}
 _EVENT_SIZE = "(SELECT {payload_size} FROM ensue_events AS e WHERE e.id = event_id)"
 _RESTORED |= {"lane": "{lane}", "size": f"COALESCE({{payload_size}}, {_EVENT_SIZE}, 0)"}

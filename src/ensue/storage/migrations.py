@@ -15,6 +15,15 @@ _COUNTERS = (
     "imports",
     "schema",
 )
+_UNFENCED = """SELECT (SELECT relname FROM pg_class WHERE oid = indrelid),
+        (SELECT relname FROM pg_class WHERE oid = indexrelid)
+    FROM pg_index WHERE indpred IS NULL AND pg_relation_size(indrelid) < 64000000
+    AND indexrelid IN (to_regclass('ensue_jobs_claim'), to_regclass('ensue_events_position'))"""
+_REBUILD = """DO $$ BEGIN
+    SET LOCAL lock_timeout = 200; DROP INDEX %s; %s; SET LOCAL lock_timeout = DEFAULT;
+    EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_object
+        OR insufficient_privilege OR read_only_sql_transaction THEN NULL;
+    END $$"""
 
 
 def stored_version(tx: Transaction) -> int:
@@ -39,8 +48,11 @@ def require_current(tx: Transaction) -> None:
 
 def migrate(tx: Transaction) -> bool:
     """Brings the schema up to date, and returns whether there was anything to do."""
-    if stored_version(tx) == schema.VERSION:
-        return False
+    changed = stored_version(tx) < schema.VERSION and _add_tables(tx)
+    return (tx.dialect.name == "postgresql" and _fence_indexes(tx)) or changed
+
+
+def _add_tables(tx: Transaction) -> bool:
     tables = schema.metadata.tables.values()  # loaded before others have to wait
     tx.dialect.lock_schema(tx)
     outdated = stored_version(tx) < schema.VERSION  # or the lock's last holder has done it
@@ -54,3 +66,14 @@ def migrate(tx: Transaction) -> bool:
         tx.execute(f"UPDATE ensue_meta SET value = {schema.VERSION} WHERE name = 'schema'")
     tx.dialect.unlock_schema(tx)
     return outdated
+
+
+def _fence_indexes(tx: Transaction) -> bool:
+    """Rebuilds those that were made without `fenced`, unless that would hold others up. Either
+    form works with any release, so what is put off now is left for the next start.
+    """
+    unfenced = tx.rows(_UNFENCED)
+    for table, name in unfenced:
+        (index,) = (each for each in schema.metadata.tables[table].indexes if each.name == name)
+        tx.execute(_REBUILD % (name, tx.dialect.index_sql(index)))
+    return bool(unfenced) and len(tx.rows(_UNFENCED)) < len(unfenced)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from threading import Event
 from typing import Any, ClassVar, Literal
 
-from sqlalchemy import URL, Connection, Table
+from sqlalchemy import URL, Connection, Index, Table
 from sqlalchemy.engine.interfaces import IsolationLevel
 from sqlalchemy.schema import CreateIndex, CreateTable
 
@@ -191,10 +191,12 @@ class Dialect(ABC):
         return
 
     def create(self, tx: Transaction, table: Table) -> None:
-        compiler = self.url.get_dialect()()
-        tx.execute(str(CreateTable(table).compile(dialect=compiler)))
+        tx.execute(str(CreateTable(table).compile(dialect=self.url.get_dialect()())))
         for index in table.indexes:
-            tx.execute(str(CreateIndex(index).compile(dialect=compiler)))
+            tx.execute(self.index_sql(index))
+
+    def index_sql(self, index: Index) -> str:
+        return str(CreateIndex(index).compile(dialect=self.url.get_dialect()()))
 
     # Batches
 

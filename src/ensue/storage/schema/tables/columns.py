@@ -34,3 +34,12 @@ def sparse(name: str, *columns: str, unique: bool = False) -> Index:
     """An index that rows with no value in its first column stay out of, where that is possible."""
     present = text(f"{columns[0]} IS NOT NULL")
     return Index(name, *columns, unique=unique, postgresql_where=present, sqlite_where=present)
+
+
+def fenced(name: str, *columns: str, always: str) -> Index:
+    """An index that PostgreSQL may use only for a query on its first column.
+
+    `always` is true of every row, but only such a query proves it. A planner that last saw the
+    table empty would otherwise look up ids here, by reading the whole index once for each.
+    """
+    return Index(name, *columns, postgresql_where=text(always))

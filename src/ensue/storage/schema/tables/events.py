@@ -1,11 +1,12 @@
 """The tables of events and subscriptions."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, Table
+from sqlalchemy import BigInteger, Column, Integer, Table
 
 from ensue.storage.schema.tables.columns import (
     KEY,
     NAME,
     TEXT,
+    fenced,
     id_column,
     metadata,
     required,
@@ -30,7 +31,9 @@ Table(
     Column("held_key", KEY),  # the idempotency key, once it is known to be the first
     required("created_at", BigInteger, "({clock})"),
     Column("deliveries", TEXT),  # job ids: cheaper than an index on every job
-    Index("ensue_events_position", "position", "id"),
+    fenced(
+        "ensue_events_position", "position", "id", always="position IS NULL OR position IS NOT NULL"
+    ),
     sparse("ensue_events_key", "held_key", unique=True),
     sparse("ensue_events_wanted_key", "idempotency_key"),
     sparse("ensue_events_stream", "stream", "version", unique=True),

@@ -11,6 +11,7 @@ from ensue.storage.schema.tables.columns import (
     KEY,
     NAME,
     TEXT,
+    fenced,
     id_column,
     label,
     metadata,
@@ -72,7 +73,7 @@ Table(
     required("claim", BigInteger, "0"),
     required("cancelling", Integer, "0"),
     Column("payload", TEXT),  # last, or SQLite would read through a large one to reach the rest
-    Index("ensue_jobs_claim", "state", "lane", "tenant", "precedence", "id"),
+    fenced("ensue_jobs_claim", "state", "lane", "tenant", "precedence", "id", always="state <> ''"),
     sparse("ensue_jobs_serial", "serial_key", "waiting", "id"),
     sparse("ensue_jobs_unique", "held_key", unique=True),
     sparse("ensue_jobs_wake", "wake_at", "id"),
