@@ -27,7 +27,7 @@ def unfence(engine):
 
 
 @pytest.mark.parametrize("older_indexes", [False, True])
-def test_ids_are_looked_up_in_the_primary_key(app, engine, older_indexes):
+def test_only_the_primary_key_can_look_up_an_id(app, engine, older_indexes):
     app.task(lambda: None, name="task").enqueue_many([()] * 300)
     app.publish_many([Happened()] * 300)
     if older_indexes:
@@ -35,10 +35,11 @@ def test_ids_are_looked_up_in_the_primary_key(app, engine, older_indexes):
         assert (app.migrate(), app.migrate()) == (True, False)
     for table in ("ensue_jobs", "ensue_events"):
         assert sql(engine, f"SELECT count(*) FROM {table}") == [(300,)]
-        sql(engine, f"DELETE FROM {table}")
-        sql(engine, f"ANALYZE {table}")
-        explain = f"EXPLAIN DELETE FROM {table} WHERE id = ANY(ARRAY(SELECT 1))"
-        assert f"{table}_pkey" in str(app._database.run(lambda tx, q=explain: tx.rows(q)))
+        with engine.connect() as undone:  # with no primary key, any index that could serve would
+            undone.execute(text(f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey"))
+            undone.execute(text("SET LOCAL enable_seqscan = off"))
+            plan = undone.scalars(text(f"EXPLAIN DELETE FROM {table} WHERE id = 1")).all()
+        assert "Seq Scan" in str(plan)
 
 
 def test_a_start_rebuilds_older_indexes_unless_their_tables_are_in_use(app, url, engine):

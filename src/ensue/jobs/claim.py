@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
 from time import perf_counter
 
 from msgspec import Struct, structs
@@ -130,12 +131,14 @@ class Claimer:
         for lane in limited:
             lane.held_until = perf_counter() + min(budgets.seconds_held(lane), _LONGEST_HOLD)
         allowed = {lane: left for lane in lanes if (left := budgets.left(lane)) > 0}
+        costs = {lane: _cost(lane, room, math.inf) for lane in allowed}
+        # The lanes take turns, so the slower ones use up the room of the quicker.
+        usual = fmean([cost for cost in costs.values() if cost < math.inf] or [0])
         wants = {}
         for lane, left in allowed.items():
-            most = room.free_slots + int(max(room.seconds, 0) / _cost(lane, room, math.inf))
-            most = min(most, room.jobs)
-            share = max(math.ceil(most / len(allowed)), lane.last_taken * 5 // 4 + 1)
-            wants[lane] = int(min(max(min(share, most), TURN), left + 1))
+            even = _jobs_in(room, max(costs[lane], usual)) / len(allowed)
+            share = max(math.ceil(even), lane.last_taken * 5 // 4 + 1)
+            wants[lane] = int(min(max(min(share, _jobs_in(room, costs[lane])), TURN), left + 1))
         return wants
 
     def _lock_budgets(
@@ -178,6 +181,10 @@ def _fitted(room: Room, lanes: Collection[Lane]) -> Room:
     return structs.replace(room, jobs=min(room.jobs, max(_USUAL_BATCH, spread, room.free_slots)))
 
 
+def _jobs_in(room: Room, cost: float) -> int:
+    return min(room.free_slots + int(max(room.seconds, 0) / cost), room.jobs)
+
+
 def _cost(lane: Lane, room: Room, unmeasured: float) -> float:
     rate = lane.handler.controls.rate
     return (
@@ -189,7 +196,7 @@ def _take(
     tx: Transaction, claim: Claim, chosen: Sequence[Candidate], budgets: Budgets | None
 ) -> list[Run]:
     owner = {"worker_id": claim.worker_id, "token": claim.token, "now": claim.database_time}
-    won = {row[0]: row for row in tx.take(_TAKE, [each[2] for each in chosen], **owner)}
+    won = {row[0]: row for row in tx.take(_TAKE, sorted([each[2] for each in chosen]), **owner)}
     if budgets:
         budgets.store(tx, [each[5] for each in chosen if each[2] in won])
     runs = [Run(each[5].handler, claim, *won[each[2]]) for each in chosen if each[2] in won]

@@ -117,6 +117,7 @@ def write_progress(tx: Transaction, runs: Sequence[Run]) -> None:
 
 
 def _succeed(tx: Transaction, claim: Claim, runs: list[Run]) -> int:
+    runs.sort(key=attrgetter("id"))  # so that history's pages fill in order
     offset = claim.time_of(0)
     columns: list[list[object]] = [
         [offset + int(run.started * MICROSECONDS) for run in runs],
