@@ -120,5 +120,5 @@ def worker(
 
 
 def _longest_timeout(core: "Core") -> float:
-    handlers = filter(None, map(core.handlers.get, core.handlers))  # values() omits actions
+    handlers = core.handlers.values()
     return max([_USUAL_GRACE, *(each.timeout or _WITHOUT_TIMEOUT for each in handlers)])

@@ -34,7 +34,7 @@ class Checkup:
 
     def is_unknown(self, name: str) -> bool:
         """To every live worker and to this app. With no handlers to go by, nothing is."""
-        return bool(self._names) and name not in self._names and name not in self.handlers
+        return bool(self._names) and name not in self._names
 
     def count(self, source: str, noun: str) -> str:
         """As in "3 jobs" or "over 10,000 jobs"."""
@@ -43,7 +43,6 @@ class Checkup:
 
     @cached_property
     def _names(self) -> set[str]:
-        """The app's `keys()` omit actions, which only `in` finds."""
         return set(self.handlers.keys()).union(*(worker.handlers for worker in self.workers))
 
 
