@@ -4,12 +4,14 @@ import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Barrier
 
 import pytest
 
 import ensue
 from ensue.storage.gathering import Gatherer
+from ensue.testing import isolated
 from support import wait_until
 
 CALLERS, EACH = 24, 10
@@ -91,7 +93,7 @@ def test_a_failing_batch(gate, error, failed):
 
     outcomes = asyncio.run(add_all())
     gatherer.close()
-    assert begun[:3] == [[0], [1], [2, 3, 4, 5, 6]]
+    assert begun[:3] == [[0], [1], [2, 3, 5, 6]]
     assert [n for n, each in enumerate(outcomes) if isinstance(each, error)] == failed
     assert [n for n, each in enumerate(outcomes) if each == n] == sorted({*range(7)} - {4, *failed})
 
@@ -111,3 +113,63 @@ for _ in range(16):
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
     assert app.jobs.count() == 1 + 16 * 20
+
+
+@pytest.mark.only("sqlite")
+def test_a_call_that_outlives_its_test_stays_out_of_the_real_database(app):
+    tasks = [app.task(lambda: None, name=f"task_{number}") for number in range(40)]
+    loop = asyncio.new_event_loop()
+    with isolated(app):
+        calls = [loop.create_task(task.aenqueue()) for task in tasks]
+        loop.run_until_complete(asyncio.sleep(0))
+    loop.run_until_complete(asyncio.gather(*calls))
+    loop.close()
+    assert app.jobs.count() == 0
+
+
+def test_busy_stores_starve_no_other():
+    gatherer = Gatherer()
+
+    async def add_all():
+        loop, served = asyncio.get_running_loop(), asyncio.Event()
+
+        def busy(items):
+            """Its next batch is waiting before this one ends."""
+            store = items[0]
+
+            async def follow_up():
+                if not served.is_set():
+                    calls.append(asyncio.create_task(gatherer.aadd(store, store)))
+                    await asyncio.sleep(0)
+
+            asyncio.run_coroutine_threadsafe(follow_up(), loop).result()
+            return [1] * len(items)
+
+        stores = [partial(busy) for _ in range(20)]
+        calls = [asyncio.create_task(gatherer.aadd(store, store)) for store in stores]
+        await asyncio.sleep(0)
+        try:
+            return await asyncio.wait_for(gatherer.aadd(list, 7), 20)
+        finally:
+            served.set()
+            await asyncio.to_thread(gatherer.finish)
+
+    assert asyncio.run(add_all()) == 7
+    gatherer.close()
+
+
+def test_an_interrupted_caller_blocks_no_later_one(monkeypatch):
+    gatherer = Gatherer()
+
+    def interrupted(store):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    async def add_twice():
+        with pytest.raises(KeyboardInterrupt):
+            await gatherer.aadd(list, 1)
+        return await asyncio.wait_for(gatherer.aadd(list, 2), 20)
+
+    monkeypatch.setattr(gatherer, "_hand_over", interrupted)
+    assert asyncio.run(add_twice()) == 2
+    gatherer.close()

@@ -191,3 +191,12 @@ def test_a_deadlock_that_is_caught_cannot_commit_half_a_transaction(app, engine,
     (winner,), (victim,) = app.jobs.list(state="succeeded"), app.jobs.list(state="dead")
     assert orders() == [1, 2, 10 + winner.args["first"]]
     assert "rolled back" in victim.error
+
+
+@pytest.mark.only("postgresql")
+def test_a_block_has_begun_before_its_first_statement(app, work):
+    with pytest.raises(ZeroDivisionError), app.transaction() as tx:
+        with tx.connection.driver_connection.transaction():  # which would otherwise commit
+            work.enqueue(1)
+        raise ZeroDivisionError
+    assert app.jobs.count() == 0

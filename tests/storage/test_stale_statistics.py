@@ -54,3 +54,15 @@ def test_a_start_rebuilds_older_indexes_unless_their_tables_are_in_use(app, url,
     with closing(App(url)) as starting:
         assert starting.jobs.count() == 0
     assert sql(engine, DEFINITIONS) == fresh
+
+
+def test_a_rebuild_that_times_out_is_left_for_later(app, url, engine):
+    app.migrate()
+    app.close()
+    unfence(engine)
+    older = sql(engine, DEFINITIONS)
+    cancel = "BEGIN RAISE query_canceled; END"
+    sql(engine, f"CREATE FUNCTION late() RETURNS event_trigger AS $${cancel}$$ LANGUAGE plpgsql")
+    sql(engine, "CREATE EVENT TRIGGER late ON ddl_command_start EXECUTE FUNCTION late()")
+    assert app.jobs.count() == 0
+    assert sql(engine, DEFINITIONS) == older

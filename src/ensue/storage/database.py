@@ -182,6 +182,7 @@ class Database:
         try:
             yield
         finally:
+            self.pool.gatherer.finish()  # or what is still on its way would reach the real one
             self.close()
             self._pool, self._migrate, self._is_redirected = before
 

@@ -5,12 +5,11 @@ whatever arrived while the last one was being stored.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
-from threading import Lock
+from threading import Condition
 from typing import Any
 
 from ensue.errors import DatabaseUnavailable
@@ -29,10 +28,10 @@ _BATCHES_IN_FLIGHT = 2
 
 class Gatherer:
     def __init__(self) -> None:
-        self._guard = Lock()
+        self._guard = Condition()
         self._alone: list[Store] = []
         self._waiting: dict[Store, list[tuple[Any, Caller]]] = {}
-        self._in_flight: Counter[Store] = Counter()
+        self._in_flight: dict[Store, int] = {}
         self._threads = _new_threads()
 
     def add(self, store: Store, item: object) -> int:
@@ -51,33 +50,62 @@ class Gatherer:
         self._join(store, item, reply)
         return _id_or_raise(await reply)
 
-    def close(self) -> None:
+    def finish(self) -> None:
+        """Waits for what has been added, even by callers that did not wait themselves."""
         with self._guard:
-            threads, self._threads = self._threads, _new_threads()
+            self._guard.wait_for(lambda: not (self._waiting or self._in_flight))
+
+    def close(self) -> None:
+        threads, self._threads = self._threads, _new_threads()
         threads.shutdown(wait=False)
 
     def _join(self, store: Store, item: object, caller: Caller) -> None:
-        with self._guard:
-            batch = self._waiting.setdefault(store, [])
-            batch.append((item, caller))
-            if len(batch) > 1 or self._in_flight[store] == _BATCHES_IN_FLIGHT:
-                return
-            self._in_flight[store] += 1
+        try:
+            with self._guard:
+                batch = self._waiting.setdefault(store, [])
+                batch.append((item, caller))
+                if len(batch) > 1:
+                    return
+            if not self._hand_over(store):
+                self._serve(store)
+        except BaseException:  # such as Ctrl-C. Those who join this batch count on its first.
+            self._hand_over(store)
+            raise
+
+    def _hand_over(self, store: Store) -> bool:
         try:
             self._threads.submit(self._serve, store)
         except RuntimeError:  # the main thread has ended, and executors with it
-            self._serve(store)
+            return False
+        return True
 
     def _serve(self, store: Store) -> None:
-        while batch := self._next_batch(store):
-            items, callers = zip(*batch, strict=True)
-            _reply(callers, _outcomes(store, list(items)))
+        """Goes to the back of the line after each batch, so that a busy store starves no other."""
+        while self._store_batch(store) and not self._hand_over(store):
+            pass
 
-    def _next_batch(self, store: Store) -> list[tuple[Any, Caller]]:
+    def _store_batch(self, store: Store) -> bool:
+        """Returns whether another is waiting. One that has to wait is left to those in flight."""
         with self._guard:
-            if not (batch := self._waiting.pop(store, [])):
-                self._in_flight -= Counter([store])
-            return batch
+            if (in_flight := self._in_flight.get(store, 0)) == _BATCHES_IN_FLIGHT:
+                return False
+            batch = [each for each in self._waiting.pop(store, ()) if not _has_left(each[1])]
+            self._in_flight[store] = in_flight + 1
+        try:
+            if batch:
+                items, callers = zip(*batch, strict=True)
+                _reply(callers, _outcomes(store, list(items)))
+        finally:
+            with self._guard:
+                self._in_flight[store] -= 1
+                if not self._in_flight[store]:
+                    del self._in_flight[store]
+                self._guard.notify_all()
+        return store in self._waiting
+
+
+def _has_left(caller: Caller) -> bool:
+    return isinstance(caller, asyncio.Future) and caller.cancelled()
 
 
 def _new_threads() -> ThreadPoolExecutor:

@@ -21,7 +21,7 @@ _UNFENCED = """SELECT (SELECT relname FROM pg_class WHERE oid = indrelid),
     AND indexrelid IN (to_regclass('ensue_jobs_claim'), to_regclass('ensue_events_position'))"""
 _REBUILD = """DO $$ BEGIN
     SET LOCAL lock_timeout = 200; DROP INDEX %s; %s; SET LOCAL lock_timeout = DEFAULT;
-    EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_object
+    EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_object OR query_canceled
         OR insufficient_privilege OR read_only_sql_transaction THEN NULL;
     END $$"""
 

@@ -37,8 +37,7 @@ class Shared(Ambient):
             with pool.connecting():
                 self._begin()
                 self.dialect.adopt(connection, writing=True)
-                self.dialect.mark(self)
-                self._session_id = self.dialect.session_id(self, self._driver)
+                self._session_id = self.dialect.mark(self)
         except BaseException:
             self.close()
             raise

@@ -120,17 +120,14 @@ class Dialect(ABC):
         """Gives a handler's transaction the planner settings that `begin_sql` gives ours."""
         return
 
-    def mark(self, tx: Transaction) -> None:
-        """Readies a shared transaction for `intact_sql`."""
+    def mark(self, tx: Transaction) -> int | None:
+        """Readies a shared transaction for `intact_sql`; returns an id for `end_session_sql`."""
         tx.execute("SAVEPOINT ensue")
+        return None
 
     def has_failed(self, connection: Any) -> bool:
         """Whether the driver knows that its transaction can no longer commit."""
         return False
-
-    def session_id(self, tx: Transaction, connection: Any) -> int | None:
-        """For `end_session_sql`."""
-        return None
 
     def abort(self, connection: Any) -> None:
         """Rolls back, for good, a connection that another thread is using, if the driver can."""

@@ -83,7 +83,8 @@ class MySQL(Dialect):
     def may_undo_all(error: BaseException) -> bool:
         return not _UNDOING.isdisjoint(error.args[:1])
 
-    def session_id(self, tx: Transaction, connection: Any) -> int | None:
+    def mark(self, tx: Transaction) -> int | None:
+        super().mark(tx)
         return int(tx.value("SELECT CONNECTION_ID()"))
 
     def beyond(self, columns: Sequence[str], comparison: str, values: Sequence[str]) -> str:

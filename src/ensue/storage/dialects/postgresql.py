@@ -65,7 +65,7 @@ class PostgreSQL(Dialect):
     def __init__(self, url: URL) -> None:
         super().__init__(url)
         self._notified = 0.0
-        self._pooled: bool | None = None  # until we have connected
+        self._pooled = False
 
     def configure(self, connection: Any) -> None:
         connection.autocommit = True
@@ -88,16 +88,12 @@ class PostgreSQL(Dialect):
             driver: Any = connection.connection.driver_connection
             driver.prepare_threshold = None
 
-    def mark(self, tx: Transaction) -> None:
-        return
+    def mark(self, tx: Transaction) -> int | None:
+        # The driver knows this, but asking also sends BEGIN, and finds a lost connection in time.
+        return int(tx.value("SELECT pg_backend_pid()"))
 
     def has_failed(self, connection: Any) -> bool:
         return bool(connection.info.transaction_status not in (_IDLE, _IN_TRANSACTION))
-
-    def session_id(self, tx: Transaction, connection: Any) -> int | None:
-        if self._pooled is False:
-            return int(connection.info.backend_pid)
-        return int(tx.value("SELECT pg_backend_pid()"))
 
     def steer_planner(self, tx: Transaction) -> None:
         tx.execute(_STEER_PLANNER)
