@@ -4,7 +4,7 @@ VENV ?= .venv
 WORKERS ?= 6
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 # Outside the checkout, which the user that servers run as may be unable to read.
 NEWEST ?= /tmp/ensue-compat
@@ -49,4 +49,6 @@ $(BIN)/pip:
 
 $(VENV)/.with-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[$*]'
+	@# As pip would, but on every core, and without the packages' own tests.
+	@$(BIN)/python -m compileall -qq -j 0 -x '/(tests|locale|mypyc?)/' $(VENV)/lib || true
 	@touch $@

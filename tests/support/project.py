@@ -5,13 +5,16 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from . import processes
+from .forked import Forked
 
 
 class Project:
@@ -39,22 +42,23 @@ class Project:
 
     def run(self, *arguments, env=None, input="", timeout=60):
         """Run a command to its end."""
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        with self._spawn(arguments, env, **pipes) as process:
+        with tempfile.TemporaryDirectory() as folder:
+            streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+            for path, text in zip(streams, (input, "", ""), strict=True):
+                path.write_text(text)
+            process = self._start(arguments, env, streams)
             try:
-                output = process.communicate(input, timeout)
+                code = process.wait(timeout)
             finally:
                 _kill_session(process)
-        return subprocess.CompletedProcess(process.args, process.returncode, *output)
+            return subprocess.CompletedProcess(arguments, code, *map(Path.read_text, streams[1:]))
 
     def worker(self, *arguments, env=None):
         """Start `ensue worker`, without waiting for it to be ready."""
-        path = self.directory / f"worker-{len(self.workers)}.log"
-        with path.open("a") as log:
-            process = self._spawn(
-                ("worker", *arguments), env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-        self.workers.append(Worker(process, path))
+        log = self.directory / f"worker-{len(self.workers)}.log"
+        log.touch()
+        process = self._start(("worker", *arguments), env, [Path(os.devnull), log, log])
+        self.workers.append(Worker(process, log))
         return self.workers[-1]
 
     def close(self):
@@ -67,16 +71,26 @@ class Project:
             if hasattr(module, "app"):
                 module.app.close()
 
+    def _start(self, arguments, env, streams):
+        """With `env`, it is a new interpreter, since some variables are read as one starts."""
+        if env is None:
+            return Forked(self._arguments(arguments), self.directory, streams)
+        with streams[0].open() as stdin, streams[1].open("a") as out, streams[2].open("a") as err:
+            return self._spawn(arguments, env, stdin=stdin, stdout=out, stderr=err)
+
     def _spawn(self, arguments, env, **streams):
-        app = ("--app", f"{self.module.__name__}:app") if self.module else ()
         return subprocess.Popen(
-            [sys.executable, "-m", "ensue", *app, *map(str, arguments)],
+            [sys.executable, "-m", "ensue", *self._arguments(arguments)],
             cwd=self.directory,
             env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
             text=True,
             start_new_session=True,
             **streams,
         )
+
+    def _arguments(self, given):
+        app = ("--app", f"{self.module.__name__}:app") if self.module else ()
+        return [*app, *map(str, given)]
 
 
 class Worker:
