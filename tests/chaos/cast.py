@@ -6,11 +6,7 @@ import multiprocessing
 import os
 from threading import Thread
 
-# Forked from a process that has done the slow imports, so a restart takes milliseconds.
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["ensue.app", "psycopg", "pymysql", "sqlalchemy.dialects.postgresql"]
-)
+from support.forked import FORKS  # so that a restart takes milliseconds
 
 PRODUCERS = 2
 
@@ -37,7 +33,7 @@ class Actor:
 
     def start(self):
         arguments = self.role, self.url, self.log, self.version, self.arguments
-        self.process = CONTEXT.Process(target=_act, args=arguments, daemon=True)
+        self.process = FORKS.Process(target=_act, args=arguments, daemon=True)
         self.process.start()
 
     def kill(self):

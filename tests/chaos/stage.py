@@ -10,7 +10,7 @@ from support.databases import sync_url
 from support.servers import SERVERS
 
 from . import checker
-from .cast import CONTEXT, Actor, Desk
+from .cast import FORKS, Actor, Desk
 from .wire import Wire
 
 LEASE = 1.0
@@ -52,7 +52,7 @@ class Stage:
         on_a_file = {"poolclass": NullPool, "connect_args": {"timeout": PATIENCE}}
         pool = {"pool_pre_ping": True} if server else on_a_file
         self.engine = create_engine(sync_url(self.url), isolation_level="AUTOCOMMIT", **pool)
-        self.desk = CONTEXT.RawValue(Desk)
+        self.desk = FORKS.RawValue(Desk)
         self.pauses = {}
         """By process id, the timer that will resume it."""
         self.workers, self.producers = [], []

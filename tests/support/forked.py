@@ -1,9 +1,10 @@
-"""`python -m ensue` in a process that is forked with the libraries loaded.
+"""`python -m ensue` in a process that is forked with its modules loaded.
 
-Importing them is most of a command's time, and the tests run about a thousand commands. Ensue and
-the app are still imported afresh, and a worker's own children are started as usual.
+Importing them is most of a command's time, and the tests run about a thousand commands. The app
+is still imported afresh, and a worker's own children are started as usual.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -15,12 +16,13 @@ from functools import cache
 
 from .waiting import wait_until
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
     [
-        *("asyncio", "msgspec", "psutil", "psycopg", "pymysql", "rich.console", "rich.table"),
+        *("ensue.app", "ensue.cli.root", "ensue.storage.schema.tables", "ensue.worker.supervisor"),
+        *("psutil", "psycopg", "pymysql", "rich.console", "rich.table"),
         *("sqlalchemy.dialects.mysql", "sqlalchemy.dialects.postgresql"),
-        *("sqlalchemy.dialects.sqlite", "typer", "typer._adapters", __name__),
+        *("sqlalchemy.dialects.sqlite", "typer._adapters", __name__),
     ]
 )
 
@@ -30,7 +32,7 @@ class Forked:
 
     def __init__(self, arguments, directory, streams):
         search_path = [str(directory), *os.environ["PYTHONPATH"].split(os.pathsep), *_usual_path()]
-        self._process = _FORKS.Process(
+        self._process = FORKS.Process(
             target=_run, args=(arguments, directory, streams, dict(os.environ), search_path)
         )
         self._process.start()
@@ -64,6 +66,7 @@ def _usual_path():
 
 def _run(arguments, directory, streams, environment, search_path):
     os.setsid()
+    gc.freeze()
     os.chdir(directory)
     os.environ.clear()
     os.environ.update(environment, PYTHONUNBUFFERED="1")
