@@ -106,7 +106,8 @@ class Worker:
         children = []
         for member in _session(self._process):
             with suppress(psutil.NoSuchProcess):
-                if member.pid != self.pid and "resource_tracker" not in " ".join(member.cmdline()):
+                command = " ".join(member.cmdline())  # one that is exiting has none
+                if member.pid != self.pid and command and "resource_tracker" not in command:
                     children.append(member)
         return children
 

@@ -129,4 +129,4 @@ def test_a_port_in_use(project):
 def test_without_the_web_extra(project):
     hide = "import sys\nsys.modules['uvicorn'] = None\n"
     (project.directory / "sitecustomize.py").write_text(hide)
-    assert "pip install 'ensue[web]'" in refusal(project, "--port", 0)
+    assert "pip install 'ensue[web]'" in refusal(project, "--port", 0, env={})
