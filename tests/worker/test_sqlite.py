@@ -12,7 +12,7 @@ import pytest
 from sqlalchemy import create_engine, text
 
 import ensue
-from ensue.storage.dialects import sqlite_turns
+from ensue.storage.dialects import sqlite_turns, sqlite_wal
 from ensue.storage.dialects.sqlite_turns import Turns
 from ensue.storage.dialects.sqlite_wal import WAL_LIMIT, Checkpointer
 from support import wait_until
@@ -203,6 +203,16 @@ def test_the_log_stays_bounded_though_readers_always_overlap(app, tmp_path, wal_
         done.set()
         reader.join()
     assert max(sizes) < 8 * WAL_LIMIT  # of 100 MB written
+
+
+def test_large_commits_wait_for_no_reader_when_there_is_none(app, wal_size, monkeypatch):
+    waits, task = [], app.task(lambda padding: None, name="task")
+    monkeypatch.setattr(sqlite_wal, "sleep", waits.append)
+    monkeypatch.setattr(sqlite_wal, "_LOOK_INTERVAL", 0)
+    for _ in range(4):
+        task.enqueue_many([(BULK,)] * 100)
+        assert 2 * WAL_LIMIT < wal_size() < 3 * WAL_LIMIT  # each has the log to itself
+    assert waits == []
 
 
 @pytest.mark.pitfall("lite-fork")

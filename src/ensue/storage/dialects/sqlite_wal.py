@@ -24,6 +24,8 @@ _MOST_WRITES_PER_LOG = 300
 """As many of the smallest commits as fit. A log that restarts before it must grow is far faster."""
 _LOOK_INTERVAL = 0.01
 _READER_PATIENCE = 0.25
+_SALTS = slice(16, 24)
+"""The part of the log's header that changes whenever it restarts."""
 
 log = logging.getLogger("ensue")
 
@@ -34,6 +36,7 @@ class Checkpointer:
         self._wal = Path(f"{database.resolve()}-wal")
         self._turns = turns
         self._size_when_run = self._writes = 0
+        self._salts_when_run = b""
         self._next_look, self._writes_per_log = 0.0, _MOST_WRITES_PER_LOG
         self._watch: tuple[Thread, Event] | None = None
         self._guard = Lock()
@@ -54,20 +57,28 @@ class Checkpointer:
         fitted = self._writes * 2 // 3 if size else self._writes_per_log + 3
         self._writes_per_log, self._writes = min(max(fitted, 100), _MOST_WRITES_PER_LOG), 0
         try:
-            self._checkpoint(outwait_readers=size > 2 * WAL_LIMIT)
-            self._size_when_run = size or self._size_when_run
-        except sqlite3.Error as error:  # the commit stands, and the next one tries again
+            self._checkpoint(outwait_readers=size > 2 * WAL_LIMIT and self._is_pinned())
+            if size:
+                self._size_when_run, self._salts_when_run = size, self._salts()
+        except (sqlite3.Error, OSError) as error:  # the commit stands, and the next one tries again
             log.debug("Checkpoint put off: %s", error)
 
     def _size_if_due(self) -> int:
         try:
-            size = self._wal.stat().st_size
+            if (size := self._wal.stat().st_size) <= WAL_LIMIT:
+                return 0
+            # If a reader pins the log, try again only once it has grown by half.
+            return 0 if size <= self._size_when_run * 1.5 and self._is_pinned() else size
         except FileNotFoundError:
             return 0
-        if size < self._size_when_run:
-            self._size_when_run = 0
-        # If a reader pins the log, try again only once it has grown by half.
-        return size if size > max(WAL_LIMIT, self._size_when_run * 1.5) else 0
+
+    def _is_pinned(self) -> bool:
+        """Whether the log has not restarted since it was last checkpointed for its size."""
+        return self._salts() == self._salts_when_run
+
+    def _salts(self) -> bytes:
+        with self._wal.open("rb") as wal:  # SQLite holds no lock on it that closing could drop
+            return wal.read(_SALTS.stop)[_SALTS]
 
     def _checkpoint(self, *, outwait_readers: bool) -> None:
         with closing(self._connect()) as writer, closing(self._connect()) as copier:
