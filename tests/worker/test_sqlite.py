@@ -268,6 +268,41 @@ def test_turns_go_to_whoever_has_waited_longest(backend):
     assert order == [0, 1, 2, 3, 4, "again"]
 
 
+def test_after_a_long_turn_a_thread_lets_later_ones_go_first(backend, monkeypatch):
+    turns, order, clock = Turns(), [], [time.perf_counter()]
+    monkeypatch.setattr(sqlite_turns, "perf_counter", lambda: clock[0])
+    had_long_turn, all_taken = Event(), Event()
+
+    def write(name):
+        turns.take()
+        order.append(name)
+        turns.end()
+
+    def work():
+        turns.take()
+        clock[0] += 1
+        turns.end()
+        had_long_turn.set()
+        all_taken.wait()
+        write("rested")
+
+    threads = [Thread(target=work)]
+    threads[0].start()
+    had_long_turn.wait()
+    turns.take()
+    all_taken.set()
+    for name in ("during its rest", "after its rest"):
+        wait_until(lambda: len(turns._waiting) == len(threads))
+        clock[0] += 0.03
+        threads.append(Thread(target=write, args=(name,)))
+        threads[-1].start()
+        wait_until(lambda: len(turns._waiting) == len(threads))
+    turns.end()
+    for thread in threads:
+        thread.join()
+    assert order == ["during its rest", "rested", "after its rest"]
+
+
 def test_giving_up_on_a_turn_leaves_the_queue_working(backend, monkeypatch):
     monkeypatch.setattr(sqlite_turns, "BUSY_TIMEOUT", 0.01)
     turns = Turns()
