@@ -1,9 +1,12 @@
 """Events that come early, late, twice or together, and timeouts."""
 
+import gc
+
 import pytest
 
 from ensue import Event, Saga, handles, starts
 from ensue.sagas import recording
+from ensue.sagas.ledger import Ledger
 from support import wait_until
 from support.watching import sql
 
@@ -163,3 +166,15 @@ def test_a_timeout_that_is_cancelled_or_reset_as_it_falls_due_does_nothing(w, or
     assert not w.t.jobs(state="cancelled")
     w.t.advance(6000)
     assert w.drain().status == ("aborted" if "timeout" in order else "running")
+
+
+def test_steps_leave_nothing_for_the_cycle_collector(w):
+    """It took a tenth of a busy worker's time."""
+    gc.collect()
+    gc.disable()
+    try:
+        w.begin(do=("a",), timeout=60)
+        assert w.drain().status == "running"
+        assert not [each for each in gc.get_objects() if type(each) is Ledger]
+    finally:
+        gc.enable()

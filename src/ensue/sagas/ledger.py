@@ -51,7 +51,8 @@ class Ledger:
         self._tx, self._core = tx, core
         self.instances = instances.fetch(tx, saga_keys)
         self._changed: dict[str, Instance] = {}
-        self._outgoing: list[tuple[Sending, Callable[[int], object]]] = []
+        self._outgoing: list[tuple[Sending, int | None, Callable[[int], object]]] = []
+        """Each job, its line in the history, and who is to hear of its id."""
         self._history: list[list[object]] = []
         self._unwanted: dict[int, str] = {}
         self._freed: dict[int, str] = {}
@@ -80,16 +81,9 @@ class Ledger:
         on_stored: Callable[[int], object] = lambda job_id: None,
     ) -> None:
         """`kind` is that of its line in the history, if it is to have one."""
-        line = len(self._history)
+        self._outgoing.append((job, len(self._history) if kind else None, on_stored))
         if kind:
             self.note(saga, kind, job.label)
-
-        def stored(job_id: int) -> None:
-            on_stored(job_id)
-            if kind:
-                self._history[line][3] = job_id
-
-        self._outgoing.append((job, stored))
 
     def send_command(self, saga: Instance, job: Sending) -> None:
         owned = msgspec.structs.replace(job, saga_key=saga.saga_key)
@@ -148,9 +142,11 @@ class Ledger:
 
     def store(self) -> None:
         tx = self._tx
-        ids = sending.store(tx, self._core, [job for job, _ in self._outgoing])
-        for job_id, (_, on_stored) in zip(ids, self._outgoing, strict=True):
+        ids = sending.store(tx, self._core, [job for job, _, _ in self._outgoing])
+        for job_id, (_, line, on_stored) in zip(ids, self._outgoing, strict=True):
             on_stored(job_id)
+            if line is not None:
+                self._history[line][3] = job_id
         new, old = [], []
         for saga in self._changed.values():
             columns = saga.status, saga.version + 1, saga.state, to_json(saga.book)
