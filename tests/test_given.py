@@ -104,6 +104,25 @@ def test_an_aggregates_decision_is_its_events():
         bench.when(Take(seats=2))
 
 
+def test_an_applier_that_changes_a_list_in_place_touches_no_other_scenario():
+    class Row(Aggregate):
+        taken: tuple[list[int]] = ([],)
+
+        @decides
+        def take(self, command: Take) -> Taken:
+            return Taken(seats=command.seats)
+
+        @applies
+        def note(self, event: Taken):
+            self.taken[0].append(event.seats)
+            return self
+
+    row = given(Row, Taken(seats=1))
+    assert row.when(Take(seats=2)).state.taken == ([1, 2],)
+    assert row.when(Take(seats=3)).state.taken == ([1, 3],)
+    assert given(Row).state.taken == ([],)
+
+
 def test_a_sagas_reaction_is_its_messages():
     started = given(Outing).when(Asked(id="B"))
     assert started == started.commands == [Take(id="B")]

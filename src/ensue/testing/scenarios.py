@@ -27,14 +27,15 @@ class Decided(list[Event], Generic[A]):
 
 class GivenAggregate(Generic[A]):
     def __init__(self, cls: type[A], events: Iterable[Event]) -> None:
-        self._rules = Rules(cls)
-        self.state = cast("A", self._rules.evolve(cls(), _as_stored(events, Event)))
+        self._rules = rules = Rules(cls)
+        self.state = cast("A", rules.evolve(rules.initial(), _as_stored(events, Event)))
 
     def when(self, command: Command) -> Decided[A]:
         """Raises what the aggregate raises, such as Rejected."""
         (command,) = _as_stored([command], Command)
         events = _as_stored(self._rules.decide(self.state, command), Event)
-        return Decided(events, cast("A", self._rules.evolve(self.state, events)))
+        after = self._rules.evolve(self._rules.own_copy(self.state), events)
+        return Decided(events, cast("A", after))
 
 
 class Reacted(list[Message], Generic[S]):
