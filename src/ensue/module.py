@@ -22,7 +22,7 @@ from ensue.jobs.options import refuse_unknown
 from ensue.jobs.task import Task, TaskHandler
 from ensue.messages import Event, check_name
 from ensue.schedules.declared import TaskOptions, plan_for
-from ensue.signatures import label, remember_scope, signature_of
+from ensue.signatures import can_take, label, remember_scope, signature_of
 from ensue.storage.joined import Tx
 from ensue.storage.twins import twin
 from ensue.wiring import Wiring
@@ -132,12 +132,10 @@ class Module(Commanding):
         inner = inspect.unwrap(fn)
         if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
             raise ConfigurationError(f"{label(fn)} needs a `yield` between set-up and tear-down.")
-        try:
-            signature_of(fn).bind()
-        except TypeError:
+        if not can_take(fn, 0):
             raise ConfigurationError(
                 f"{label(fn)} is called with no arguments. Remove its parameters."
-            ) from None
+            )
         self._add(lambda wiring: wiring.core.lifespans.append(_manager(fn)))
         return fn
 

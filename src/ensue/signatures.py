@@ -59,6 +59,15 @@ def signature_of(fn: Function) -> inspect.Signature:
         ) from None
 
 
+def can_take(fn: Function, arguments: int) -> bool:
+    """Whether it can be called with that many positional arguments and nothing else."""
+    try:
+        signature_of(fn).bind(*range(arguments))
+    except TypeError:
+        return False
+    return True
+
+
 def accepted_types(fn: Function, base: type[M], on: Any = None) -> tuple[type[M], ...]:
     """The subclasses of `base` selected by `on`, or else by the first parameter's annotation."""
     kind = base.__name__

@@ -69,7 +69,7 @@ class Dispatcher:
         return self._handlers
 
     def require_handler(self, command: Command) -> CommandHandler:
-        self._encode(command)
+        self._encode(command)  # so that `execute` refuses what `send` would
         if handler := self.handlers.get(type(command)):
             return handler
         raise ConfigurationError(

@@ -24,7 +24,7 @@ def events_of(tx: Transaction, key: str, familiar: Sequence[type[Event]]) -> lis
     if (ids := _event_ids(tx, key)) is None:
         return None
     found = (event for _, event in sorted(stored.fetch(tx, ids).items()))
-    return [event.decode(event.class_among((*familiar, Event)) or Event) for event in found]
+    return [event.decode(event.class_among((Event,), familiar) or Event) for event in found]
 
 
 def _event_ids(tx: Transaction, key: str) -> list[int] | None:

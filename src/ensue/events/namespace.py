@@ -79,7 +79,7 @@ class Events:
         event = data = None
         with suppress(EnsueError):
             data = decode_plain(found.payload)
-            cls = found.class_among((*asked, *self._publisher.classes, Event))
+            cls = found.class_among((*asked, Event), self._publisher.classes)
             event = found.decode(cls) if cls and cls is not Event else None
         return EventRecord(**structs.asdict(found.envelope()), event=event, data=data)
 

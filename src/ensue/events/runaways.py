@@ -14,7 +14,7 @@ _JOB = """SELECT name, parent_id FROM ensue_history WHERE id = :id
 
 
 def check_depth(database: Database, limit: int, event: StoredEvent) -> None:
-    if event.context and Cause.decode(event.context).depth >= limit and event.name != "JobDied":
+    if Cause.decode(event.context).depth >= limit and event.name != "JobDied":
         loop = " → ".join(database.read(lambda tx: _loop_behind(tx, event)))
         raise Permanent(
             f"A chain of events was stopped at a depth of {limit}: {loop}. "

@@ -36,7 +36,11 @@ class StoredEvent(Struct, gc=False):
     def decode(self, cls: type[Event]) -> Event:
         return decode_message(cls, self.payload, revision_for(cls, self.name, self.revision))
 
-    def class_among(self, declared: tuple[type[Event], ...]) -> type[Event] | None:
+    def class_among(
+        self, wanted: tuple[type[Event], ...], familiar: Sequence[type[Event]]
+    ) -> type[Event] | None:
+        """The app's own, `familiar` classes come before other imported ones of the same name."""
+        declared = (*wanted, *(cls for cls in familiar if issubclass(cls, wanted)))
         return resolve(declared, names_of(self.name, self.lineage))
 
     def envelope(self) -> Envelope:

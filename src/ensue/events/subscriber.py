@@ -16,13 +16,7 @@ from ensue.jobs.options import HandlerOptions
 from ensue.jobs.retry import Snooze
 from ensue.jobs.run import Run
 from ensue.messages import Event
-from ensue.signatures import (
-    UnresolvedAnnotation,
-    accepted_types,
-    label,
-    remember_scope,
-    signature_of,
-)
+from ensue.signatures import UnresolvedAnnotation, accepted_types, can_take, label, remember_scope
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS
 
@@ -44,20 +38,17 @@ class Subscriber(Handler):
         super().__init__(fn, prefix, options)
         remember_scope(fn)
         self.familiar: Callable[[], Sequence[type[Event]]] = tuple
-        """The app's own event classes, which come before other imported ones of the same name."""
         self.check_depth: Callable[[StoredEvent], None] = lambda event: None
         self._classes: dict[tuple[str, str | None], type[Event] | None] = {}
         self._on = options.get("on")
         self.start = options.get("start", "now")
         if self.start not in ("now", "beginning"):
             raise ConfigurationError(f'start= is "now" or "beginning", not {self.start!r}.')
-        try:
-            signature_of(fn).bind(None)
-        except TypeError:
+        if not can_take(fn, 1):
             raise ConfigurationError(
                 f"The subscriber {label(fn)} must take the event as its only required argument. "
                 "For the rest, use current_job(), or pass the method of an instance."
-            ) from None
+            )
         with suppress(UnresolvedAnnotation):  # its class may come later in the module
             accepted_types(fn, Event, self._on)
 
@@ -96,8 +87,7 @@ class Subscriber(Handler):
     def _class_of(self, event: StoredEvent) -> type[Event] | None:
         kind = event.name, event.lineage
         if (cls := self._classes.get(kind)) is None:
-            familiar = (each for each in self.familiar() if issubclass(each, self.types))
-            cls = self._classes[kind] = event.class_among((*self.types, *familiar))
+            cls = self._classes[kind] = event.class_among(self.types, self.familiar())
         return cls
 
     def stored_payload(self, run: Run) -> str | bytes:

@@ -12,7 +12,7 @@ from typing import Any, Final, TypeVar, overload
 from ensue.errors import ConfigurationError, InvalidPayload
 from ensue.inline.hooks import Hooks
 from ensue.messages import Event
-from ensue.signatures import UnresolvedAnnotation, accepted_types, is_async, label, signature_of
+from ensue.signatures import UnresolvedAnnotation, accepted_types, can_take, is_async, label
 
 Listener = Callable[[Any], object]
 Bridge = Callable[..., Event | None]
@@ -137,10 +137,8 @@ def _check_listener(fn: Any, priority: int) -> None:
         raise ConfigurationError(f"The listener {name} would never run. Remove its `yield`.")
     if not isinstance(priority, int):
         raise ConfigurationError(f"The priority of {name} must be an int, not {priority!r:.60}.")
-    try:
-        signature_of(fn).bind(None)
-    except TypeError:
+    if not can_take(fn, 1):
         raise ConfigurationError(
             f"The listener {name} must take the event as its only required argument. "
             "For dependencies, pass the method of an instance or a functools.partial."
-        ) from None
+        )

@@ -139,8 +139,7 @@ class Projector(Handler):
         return head
 
     def _reader(self, event: StoredEvent) -> Reader | None:
-        types, reader = tuple(self.methods.by_type), None
-        cls = event.class_among((*types, *(c for c in self._familiar() if issubclass(c, types))))
+        cls, reader = event.class_among(tuple(self.methods.by_type), self._familiar()), None
         if cls and (method := self.methods.taking(cls)):
             if any(issubclass(each, Event | Command) for each in returned_types(method.bound)):
                 raise ConfigurationError(f"{method.name} returns a message. {_ONLY_WRITES}")

@@ -97,9 +97,7 @@ class Reacted(list[Message], Generic[S]):
         return key is not None
 
     def _keep(self, step: Step) -> None:
-        cls = type(self.state)
-        stored = encode_state(self.state, LARGEST_PAYLOAD)
-        self.state = decode_state(cls, stored, cls.__ensue__.version)
+        self.state = decode_state(type(self.state), encode_state(self.state, LARGEST_PAYLOAD))
         vars(self.state)["step_in_progress"] = Step(self._key)
         self.extend(_as_stored(step.messages, Message))
         self.compensations[:0] = _as_stored(reversed(step.compensations), Command)
