@@ -11,7 +11,7 @@ from ensue.jobs.enqueue import KEYED
 from ensue.jobs.lanes import Lane
 from ensue.jobs.retry import Snooze
 from ensue.jobs.run import CLAIMED_COLUMNS, Claim, Run, Setback
-from ensue.storage.statements import Select, Update
+from ensue.storage.statements import Select, Update, within
 from ensue.storage.transaction import Transaction
 
 _BATCH, _BATCH_BYTES = 2000, 16 * 2**20
@@ -41,11 +41,8 @@ def assign_keys(tx: Transaction, core: Core, claim: Claim, lanes: Sequence[Lane]
         for job_id, size in tx.rows(_OLDEST, lane=lane.key, tenant=lane.tenant)
     ]
     batch: dict[Lane, list[int]] = {}
-    room = _BATCH_BYTES
-    for job_id, size, lane in sorted(waiting)[:_BATCH]:
-        if room > 0:
-            batch.setdefault(lane, []).append(job_id)
-            room -= size
+    for job_id, _, lane in within(_BATCH_BYTES, sorted(waiting)[:_BATCH]):
+        batch.setdefault(lane, []).append(job_id)
     filed = sorted(
         each for lane, ids in batch.items() for each in _read(tx, core, claim, lane, ids)
     )

@@ -14,7 +14,7 @@ from ensue.jobs.intake import parts
 from ensue.jobs.lifecycle import JOB_STORED
 from ensue.schedules.plans import COLUMNS, Plan, Stored, clock, stored_of
 from ensue.schedules.rules import Passed, Rule
-from ensue.storage.statements import Insert, Select, Update
+from ensue.storage.statements import Insert, Select, Update, within
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS
 
@@ -82,12 +82,7 @@ def _free(tx: Transaction) -> int:
 def _fire_oldest(tx: Transaction, core: Core) -> int:
     sql = f"""SELECT id, {{payload_size}} {_WAITING} AND wake_at <= {{now}}
         ORDER BY wake_at LIMIT {BATCH}"""
-    ids, room = [], _MOST_BYTES
-    for schedule_id, size in tx.rows(sql):
-        if room > 0:
-            ids.append(schedule_id)
-        room -= size
-    return fire(tx, core, ids)
+    return fire(tx, core, [schedule_id for schedule_id, _ in within(_MOST_BYTES, tx.rows(sql))])
 
 
 def fire(tx: Transaction, core: Core, ids: Sequence[int]) -> int:

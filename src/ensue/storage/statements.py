@@ -5,6 +5,9 @@ that a dialect defines. A statement over a batch of keys reaches its rows by tha
 condition on an indexed column is written `(…) IS TRUE` so that no planner prefers its index.
 """
 
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
 from msgspec import Struct, json
 
 
@@ -76,6 +79,14 @@ class Compiled(Struct, frozen=True):
 def bound(*columns: str) -> tuple[tuple[str, str], ...]:
     """Expressions that fill each column from the parameter of its own name."""
     return tuple((column, f":{column}") for column in columns)
+
+
+def within(most_bytes: int, rows: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+    """The first of these rows, each an id and a size, up to the one that fills the batch."""
+    for row in rows:
+        yield row
+        if (most_bytes := most_bytes - row[1]) <= 0:
+            return
 
 
 def to_json(value: object) -> str:

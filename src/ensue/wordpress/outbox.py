@@ -13,7 +13,7 @@ from ensue.errors import EnsueError
 from ensue.events.arrivals import Arrival, take_in
 from ensue.jobs.run import storable
 from ensue.messages import Event
-from ensue.storage.statements import Delete, Select, to_json
+from ensue.storage.statements import Delete, Select, to_json, within
 from ensue.wiring import Wiring
 from ensue.wordpress.events import READY, HookFired
 from ensue.wordpress.tables import Tables
@@ -51,17 +51,14 @@ class Outbox:
         """
         table = tables.prefix_of(_TABLE, "Install the plugin: ensue wordpress plugin") + _TABLE
         sql = f"SELECT id, LENGTH(payload) FROM {table} ORDER BY id LIMIT {_MOST_ROWS}"
-        ids, room = [], _MOST_BYTES
-        for row_id, size in tables.read(lambda tx: tx.rows(sql)):
-            if room > 0:
-                ids.append(row_id)
-            room -= size
+        waiting = tables.read(lambda tx: tx.rows(sql))
+        ids = [row_id for row_id, _ in within(_MOST_BYTES, waiting)]
         if not ids:
             return False
         rows = tables.read(lambda tx: tx.select(Select(table, "id, uid, hook, payload"), ids))
         self.store(wiring, [Row(*row[1:]) for row in sorted(map(tuple, rows))])
         tables.run(lambda tx: tx.change(Delete(table), [row[0] for row in rows]))
-        return len(ids) == _MOST_ROWS or room <= 0
+        return len(ids) == _MOST_ROWS or len(ids) < len(waiting)
 
     def store(self, wiring: Wiring, rows: Sequence[Row]) -> None:
         arrivals = list(map(self._arrival, rows))
