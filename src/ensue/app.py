@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Unpack
 from ensue.actions.namespace import Actions
 from ensue.codec import MAX_BYTES
 from ensue.errors import ConfigurationError
-from ensue.events.namespace import Events, Subscriptions
+from ensue.events.namespace import Events
 from ensue.events.runaways import MAX_DEPTH
+from ensue.events.subscriptions_namespace import Subscriptions
 from ensue.flow.graph import FlowMap
 from ensue.flow.survey import survey
 from ensue.jobs.namespace import Jobs

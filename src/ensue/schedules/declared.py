@@ -14,7 +14,7 @@ from ensue.jobs.handler import Handler
 from ensue.jobs.options import HandlerOptions
 from ensue.schedules import firing, plans
 from ensue.schedules.plans import Plan, Stored, Timing, digest_of
-from ensue.signatures import signature_of
+from ensue.signatures import can_take
 from ensue.storage.statements import Update
 from ensue.storage.transaction import Transaction
 from ensue.times import MICROSECONDS
@@ -39,13 +39,11 @@ class TaskOptions(HandlerOptions, Timing, total=False):
 def plan_for(handler: Handler, timing: Timing) -> Plan | None:
     if all(timing.get(option) is None for option in Timing.__optional_keys__):
         return None
-    try:
-        signature_of(handler.fn).bind()
-    except TypeError:
+    if not can_take(handler.fn, 0):
         raise ConfigurationError(
             f"{handler.name} has a schedule, so it is called with no arguments. Give its "
             "parameters defaults, or use app.schedules.set(…, args=…)."
-        ) from None
+        )
     return plans.plan_of(handler.name, handler.name, "{}", filing_of(handler), timing)
 
 
