@@ -37,14 +37,30 @@ def fresh_database(server_url):
             _drop(admin, name)
 
 
+def sessions_of(admin, name):
+    """The ids of all other connections to this database."""
+    if admin.dialect.name == "postgresql":
+        sql = "SELECT pid FROM pg_stat_activity WHERE datname = :name AND pid <> pg_backend_pid()"
+        return set(admin.scalars(text(sql), {"name": name}))
+    # Oracle's information_schema.processlist fails while any session's statement has an emoji.
+    listed = {row.Id for row in admin.execute(text("SHOW PROCESSLIST")) if row.db == name}
+    return listed - {admin.scalar(text("SELECT CONNECTION_ID()"))}
+
+
+def end_sessions(admin, name):
+    """Returns their ids."""
+    end = "SELECT pg_terminate_backend({})" if admin.dialect.name == "postgresql" else "KILL {}"
+    for session in (sessions := sessions_of(admin, name)):
+        with suppress(DBAPIError):  # It left by itself.
+            admin.execute(text(end.format(session)))
+    return sessions
+
+
 def _drop(admin, name):
     if admin.dialect.name == "postgresql":
         admin.execute(text(f"DROP DATABASE {name} WITH (FORCE)"))
         return
-    sessions = text("SELECT id FROM information_schema.processlist WHERE db = :name")
-    for session in admin.scalars(sessions, {"name": name}).all():
-        with suppress(DBAPIError):  # It left by itself.
-            admin.execute(text(f"KILL {session}"))
+    end_sessions(admin, name)
     admin.execute(text(f"DROP DATABASE {name}"))
 
 

@@ -6,12 +6,11 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import closing, suppress
+from contextlib import closing
 
 import httpx
 import pytest
 from sqlalchemy import create_engine, make_url, text
-from sqlalchemy.exc import DBAPIError
 
 from ensue import App
 from ensue.doctor import CHECKS, diagnose
@@ -19,7 +18,7 @@ from ensue.testing import isolated
 from ensue.web import dashboard
 from ensue.wordpress import HookFired, Site
 from support import wait_until
-from support.databases import sync_url
+from support.databases import end_sessions, sync_url
 from support.proxy import proxied
 from support.watching import reaches
 from support.wordpress import installed, stored
@@ -139,11 +138,7 @@ def test_jobs_run_while_the_site_is_away_and_reading_recovers(app, wordpress, pa
         with app.worker():
             wait_until(lambda: health()["ok"])
             real, proxy.target = proxy.target, deaf.getsockname()
-            sessions = text("""SELECT id FROM information_schema.processlist
-                WHERE db = DATABASE() AND id <> CONNECTION_ID()""")
-            for session in page.scalars(sessions).all():
-                with suppress(DBAPIError):  # it left by itself
-                    page.execute(text(f"KILL {session}"))
+            end_sessions(page, page.engine.url.database)
             write(page, 0)
             page.commit()
             reaches(app, work.enqueue(), "succeeded")

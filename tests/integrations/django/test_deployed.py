@@ -2,24 +2,15 @@
 
 import re
 import socket
-from contextlib import closing, suppress
+from contextlib import closing
 
 import httpx
 import pytest
 from sqlalchemy import inspect, text
-from sqlalchemy.exc import DBAPIError
 
 from ensue import App
-from support.databases import autocommit_engine
+from support.databases import autocommit_engine, end_sessions, sessions_of
 from support.waiting import wait_until
-
-SESSIONS = {
-    "postgresql": "SELECT pid FROM pg_stat_activity "
-    "WHERE datname = current_database() AND pid <> pg_backend_pid()",
-    "mysql": "SELECT id FROM information_schema.processlist "
-    "WHERE db = DATABASE() AND id <> CONNECTION_ID()",
-}
-END_SESSION = {"postgresql": "SELECT pg_terminate_backend({})", "mysql": "KILL {}"}
 
 
 def enqueue(app, name, **arguments):
@@ -88,11 +79,9 @@ def test_lost_sessions_and_an_outage_cost_no_attempt(
     for name in ("note", "anote", "tnote"):
         succeed([enqueue(app, f"shop.{name}", text=f"{name} before {n}") for n in range(4)])
         with autocommit_engine(url).connect() as admin:
-            doomed = set(admin.scalars(text(SESSIONS[backend])))
-            for session in doomed:
-                with suppress(DBAPIError):  # it left by itself
-                    admin.execute(text(END_SESSION[backend].format(session)))
-            wait_until(lambda: not doomed & set(admin.scalars(text(SESSIONS[backend]))))  # noqa: B023
+            database = admin.engine.url.database
+            doomed = end_sessions(admin, database)
+            wait_until(lambda: not doomed & sessions_of(admin, database))  # noqa: B023
         succeed([enqueue(app, f"shop.{name}", text=f"{name} after {n}") for n in range(4)])
 
     ids = [enqueue(app, f"shop.{name}", text=name) for name in ("paused", "apaused", "tpaused")]
