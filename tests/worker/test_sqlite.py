@@ -178,8 +178,11 @@ def test_the_log_is_checkpointed_when_only_callers_connections_write(app, engine
 
 
 @pytest.mark.pitfall("lite-wal-size")
-def test_the_log_stays_bounded_though_readers_always_overlap(app, tmp_path, wal_size):
-    task, done, sizes = app.task(lambda padding: None, name="task"), Event(), []
+@pytest.mark.parametrize("calls_per_app", [200, 1])
+def test_the_log_stays_bounded_though_readers_always_overlap(
+    app, url, tmp_path, wal_size, calls_per_app
+):
+    done, sizes = Event(), []
     app.migrate()
 
     def read_in_relays():
@@ -196,13 +199,33 @@ def test_the_log_stays_bounded_though_readers_always_overlap(app, tmp_path, wal_
     reader = Thread(target=read_in_relays)
     reader.start()
     try:
-        for _ in range(200):
-            task.enqueue_many([(BULK,)] * 5)
-            sizes.append(wal_size())
+        for _ in range(200 // calls_per_app):
+            with closing(ensue.App(url)) as writer:
+                task = writer.task(lambda padding: None, name="task")
+                for _ in range(calls_per_app):
+                    task.enqueue_many([(BULK,)] * 5)
+                    sizes.append(wal_size())
     finally:
         done.set()
         reader.join()
     assert max(sizes) < 8 * WAL_LIMIT  # of 100 MB written
+
+
+def test_a_commit_stands_though_no_file_can_be_opened_to_checkpoint_it(project, app):
+    run_together(
+        project,
+        1,
+        """
+        import resource
+        later = append.using(delay=600)
+        later.enqueue_many([("x" * 100_000,)] * 60)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        for _ in range(3):
+            later.enqueue_many([("x" * 100_000,)] * 60)
+        os._exit(0)
+        """,
+    )
+    assert app.jobs.count() == 240
 
 
 def test_large_commits_wait_for_no_reader_when_there_is_none(app, wal_size, monkeypatch):

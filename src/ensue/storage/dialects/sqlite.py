@@ -89,8 +89,6 @@ class SQLite(Dialect):
         connection.execute("PRAGMA cache_size = -8000")
         connection.execute("PRAGMA temp_store = MEMORY")
         connection.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}")
-        # Some builds would write zeros over each job that has only moved to history.
-        connection.execute("PRAGMA secure_delete = FAST")
 
     def adopt(self, connection: Connection, *, writing: bool) -> None:
         if "ensue" not in connection.info:

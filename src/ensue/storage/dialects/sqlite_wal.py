@@ -57,7 +57,7 @@ class Checkpointer:
         fitted = self._writes * 2 // 3 if size else self._writes_per_log + 3
         self._writes_per_log, self._writes = min(max(fitted, 100), _MOST_WRITES_PER_LOG), 0
         try:
-            self._checkpoint(outwait_readers=size > 2 * WAL_LIMIT and self._is_pinned())
+            self._checkpoint(outwait_readers=size > 2 * WAL_LIMIT)
             if size:
                 self._size_when_run, self._salts_when_run = size, self._salts()
         except (sqlite3.Error, OSError) as error:  # the commit stands, and the next one tries again
@@ -69,7 +69,7 @@ class Checkpointer:
                 return 0
             # If a reader pins the log, try again only once it has grown by half.
             return 0 if size <= self._size_when_run * 1.5 and self._is_pinned() else size
-        except FileNotFoundError:
+        except OSError:  # there is no log, or the process is out of descriptors
             return 0
 
     def _is_pinned(self) -> bool:
@@ -83,14 +83,15 @@ class Checkpointer:
     def _checkpoint(self, *, outwait_readers: bool) -> None:
         with closing(self._connect()) as writer, closing(self._connect()) as copier:
             writer.execute("BEGIN IMMEDIATE")
-            began = perf_counter()
+            began, has_readers = perf_counter(), self._is_pinned()
             while True:
                 _, frames, copied = copier.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
                 waited = perf_counter() - began
                 if copied == frames or not outwait_readers or waited > _READER_PATIENCE:
                     break
+                has_readers = True
                 sleep(0.002)
-            if outwait_readers and copied == frames:
+            if outwait_readers and has_readers and copied == frames:
                 # The log restarts only when the readers that began before now have ended too.
                 sleep(min(2 * waited, _READER_PATIENCE))
 
