@@ -9,6 +9,7 @@ from sqlalchemy import text
 
 import ensue
 from ensue import App, ConfigurationError, InvalidPayload, InvalidState, current_job
+from ensue.storage.dialects import postgresql
 from ensue.testing import isolated
 
 anywhere = pytest.mark.only("sqlite")
@@ -142,6 +143,23 @@ def test_awkward_text_survives_in_payloads_results_errors_and_logs(app, note, se
     assert [line.kind for line in app.jobs.log(failing.id)][-2:] == ["log", "failed"]
     with pytest.raises(InvalidPayload):
         note.enqueue("\ud800")
+
+
+@pytest.mark.only("postgresql")
+@pytest.mark.pitfall("pg-notify")
+def test_slow_commits_do_not_make_every_enqueue_notify(app, note, monkeypatch):
+    app.migrate()
+    execute, sent = postgresql.PostgreSQL.execute, []
+
+    def taking_a_second(self, cursor, sql, params, *, hot):
+        sent.append(sql)
+        execute(self, cursor, sql, params, hot=hot)
+
+    monkeypatch.setattr(postgresql.PostgreSQL, "execute", taking_a_second)
+    monkeypatch.setattr(postgresql, "perf_counter", lambda: 1e9 + len(sent))
+    for _ in range(4):
+        note.enqueue("")
+    assert ["pg_notify" in sql for sql in sent if "INSERT" in sql] == [True, False, True, False]
 
 
 @pytest.mark.pitfall("pg-notify")

@@ -112,7 +112,7 @@ class PostgreSQL(Dialect):
         connection.execute("LISTEN ensue")
         yield
         while not stop.is_set():
-            for _ in connection.notifies(timeout=0.25, stop_after=1):
+            for _ in connection.notifies(timeout=0.05, stop_after=1):  # a stop waits this out
                 yield
 
     def contains(self, column: str, text: str, bind: Callable[[str], str]) -> str:
@@ -163,11 +163,13 @@ class PostgreSQL(Dialect):
         self, tx: Transaction, shape: Insert, params: Params, varying: Columns
     ) -> Sequence[int]:
         returning = " RETURNING id" if shape.returns_ids else ""
-        if shape.wakes and perf_counter() - self._notified > _NOTIFY_INTERVAL:
+        if notifies := shape.wakes and perf_counter() - self._notified > _NOTIFY_INTERVAL:
             self._notified = perf_counter()
             returning = f" RETURNING id, {_NOTIFY}"
         if len(varying[0]) == 1:
             cursor = self._insert_one(tx, shape, params, varying, returning)
+            if notifies:  # or once the wait for that lock outlasts the interval, all would join it
+                self._notified = perf_counter()
         else:
             head, values = insert_parts(shape, "given_{}")
             values = values.replace("{now}", "(SELECT {now})")  # once, not for each row
