@@ -238,6 +238,29 @@ def test_large_commits_wait_for_no_reader_when_there_is_none(app, wal_size, monk
     assert waits == []
 
 
+def test_a_long_reader_is_waited_for_once_and_not_by_every_new_app(
+    app, url, tmp_path, wal_size, monkeypatch
+):
+    def write_from_a_new_app(count):
+        with closing(ensue.App(url)) as writer:
+            writer.task(lambda padding: None, name="task").enqueue_many([(BULK,)] * count)
+
+    waits = []
+    app.migrate()
+    with closing(sqlite3.connect(tmp_path / "test.db")) as backup:
+        backup.execute("BEGIN")
+        backup.execute("SELECT COUNT(*) FROM ensue_jobs").fetchall()
+        write_from_a_new_app(100)
+        assert wal_size() > 2 * WAL_LIMIT
+        monkeypatch.setattr(sqlite_wal, "sleep", waits.append)
+        write_from_a_new_app(1)
+        assert not waits
+    write_from_a_new_app(1)
+    write_from_a_new_app(1)
+    assert wal_size() <= WAL_LIMIT
+    assert app.jobs.count() == 103
+
+
 @pytest.mark.pitfall("lite-fork")
 @pytest.mark.parametrize(
     "parent",

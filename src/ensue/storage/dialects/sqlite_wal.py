@@ -26,6 +26,9 @@ _LOOK_INTERVAL = 0.01
 _READER_PATIENCE = 0.25
 _SALTS = slice(16, 24)
 """The part of the log's header that changes whenever it restarts."""
+# The frame that a long reader holds is stored, or each brief process would wait for it anew.
+_GIVE_UP = "INSERT OR REPLACE INTO ensue_meta (name, value) VALUES ('long_reader_frame', ?)"
+_WAS_GIVEN_UP = "SELECT 1 FROM ensue_meta WHERE name = 'long_reader_frame' AND value = ?"
 
 log = logging.getLogger("ensue")
 
@@ -87,16 +90,24 @@ class Checkpointer:
             while True:
                 _, frames, copied = copier.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
                 waited = perf_counter() - began
-                if copied == frames or not outwait_readers or waited > _READER_PATIENCE:
+                if copied == frames:
                     break
+                if not outwait_readers or writer.execute(_WAS_GIVEN_UP, (copied,)).fetchall():
+                    return
+                if waited > _READER_PATIENCE:
+                    writer.execute(_GIVE_UP, (copied,))
+                    writer.commit()
+                    return
                 has_readers = True
                 sleep(0.002)
-            if outwait_readers and has_readers and copied == frames:
+            if outwait_readers and has_readers:
                 # The log restarts only when the readers that began before now have ended too.
                 sleep(min(2 * waited, _READER_PATIENCE))
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self._uri, uri=True, timeout=1, isolation_level=None)
+        connection = sqlite3.connect(self._uri, uri=True, timeout=1, isolation_level=None)
+        connection.execute("PRAGMA wal_autocheckpoint = 0")
+        return connection
 
     def keep_watch(self) -> None:
         """Checkpoints from a thread too, for callers' connections, whose commits we never see."""
