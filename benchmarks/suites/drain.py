@@ -12,7 +12,7 @@ ROWS = [
     for backend, peer, ratio in [
         ("sqlite", Measurement(drain, Huey, "sqlite"), over_huey),
         ("postgresql", Measurement(drain, PgQueuer, "postgresql"), over_pgqueuer),
-        # No Python peer runs on MySQL.
+        # No peer is set up for MySQL.
         ("mysql", Measurement(drain, task, "postgresql"), 0.4),
     ]
 ]

@@ -1,4 +1,4 @@
-"""Many producers at once, each enqueueing with one commit a job."""
+"""Many producers at once, each enqueueing one job a call."""
 
 import asyncio
 import multiprocessing
