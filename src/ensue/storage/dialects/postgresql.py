@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from selectors import EVENT_READ, DefaultSelector
 from threading import Event
 from time import perf_counter
 from typing import Any, ClassVar
@@ -111,9 +112,11 @@ class PostgreSQL(Dialect):
             return
         connection.execute("LISTEN ensue")
         yield
-        while not stop.is_set():
-            for _ in connection.notifies(timeout=0.05, stop_after=1):  # a stop waits this out
-                yield
+        with DefaultSelector() as socket:  # psycopg's own timeouts cost an idle worker 2% of a core
+            socket.register(connection, EVENT_READ)
+            while not stop.is_set():
+                if socket.select(0.05) and [*connection.notifies(timeout=0, stop_after=1)]:
+                    yield
 
     def contains(self, column: str, text: str, bind: Callable[[str], str]) -> str:
         if text.isascii():  # which is all that lower() knows in the C locale
