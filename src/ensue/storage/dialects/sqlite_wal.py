@@ -86,7 +86,7 @@ class Checkpointer:
     def _checkpoint(self, *, outwait_readers: bool) -> None:
         with closing(self._connect()) as writer, closing(self._connect()) as copier:
             writer.execute("BEGIN IMMEDIATE")
-            began, has_readers = perf_counter(), self._is_pinned()
+            began, has_readers = perf_counter(), outwait_readers and self._is_pinned()
             while True:
                 _, frames, copied = copier.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
                 waited = perf_counter() - began
@@ -100,7 +100,7 @@ class Checkpointer:
                     return
                 has_readers = True
                 sleep(0.002)
-            if outwait_readers and has_readers:
+            if has_readers:
                 # The log restarts only when the readers that began before now have ended too.
                 sleep(min(2 * waited, _READER_PATIENCE))
 
